@@ -1,0 +1,108 @@
+# shellcheck shell=bash
+# Sourced by every suite's run.sh. Each `need_*` installs a program at a pinned version, once, and
+# puts it on PATH.
+#
+#   UMCP_TOOLS  where programs are installed (default: .tools in the checkout)
+#   UMCP_BIN    the binary under test (default: a debug build, made on demand)
+
+set -euo pipefail
+
+SUITES=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+ROOT=$(cd "$SUITES/../.." && pwd)
+mkdir -p "${UMCP_TOOLS:=$ROOT/.tools}"
+UMCP_TOOLS=$(cd "$UMCP_TOOLS" && pwd)
+export UMCP_TOOLS PYTHONDONTWRITEBYTECODE=1
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# install_once NAME COMMAND...: runs `COMMAND... DIR` to fill $UMCP_TOOLS/NAME, unless that was done.
+# The lock lets several checkouts share one folder; the stamp makes an interrupted install start over.
+install_once() {
+  local dir=$UMCP_TOOLS/$1
+  shift
+  [[ -e $dir/.installed ]] && return
+  (
+    flock 9
+    [[ -e $dir/.installed ]] && exit
+    echo "Installing $dir" >&2
+    rm -rf "$dir"
+    "$@" "$dir" >&2
+    touch "$dir/.installed"
+  ) 9>"$dir.lock"
+}
+
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# need_conda PACKAGE VERSION
+need_conda() {
+  install_once "$1-$2" install_conda "$1=$2"
+  PATH=$UMCP_TOOLS/$1-$2/bin:$PATH
+}
+
+install_conda() {
+  command -v micromamba >/dev/null ||
+    die "micromamba is needed to install $1 from conda-forge: see https://mamba.readthedocs.io"
+  micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$2" "$1"
+}
+
+# need_deb PACKAGE: unpacks a Debian package without its dependencies, and starts no service.
+need_deb() {
+  install_once "deb-$1" install_deb "$1"
+  PATH=$UMCP_TOOLS/deb-$1/usr/bin:$UMCP_TOOLS/deb-$1/usr/sbin:$PATH
+}
+
+install_deb() {
+  mkdir "$2"
+  (cd "$2" && { apt-get -qq download "$1" || { apt-get -qq update && apt-get -qq download "$1"; }; })
+  dpkg-deb --extract "$2"/*.deb "$2"
+  rm "$2"/*.deb
+}
+
+# need_node: Node.js and the packages of package-lock.json, importable from any file under tests/suites.
+need_node() {
+  local name
+  name=npm-$(digest "$SUITES/package-lock.json")
+  need_conda nodejs 24.16.0
+  install_once "$name" install_npm
+  ln -sfn "$UMCP_TOOLS/$name/node_modules" "$SUITES/node_modules"
+  PATH=$SUITES/node_modules/.bin:$PATH
+}
+
+install_npm() {
+  mkdir "$1"
+  cp "$SUITES"/package{,-lock}.json "$1"
+  (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund --loglevel error)
+}
+
+# need_python: uv, and a virtual environment ($VIRTUAL_ENV) with the packages of requirements.txt.
+need_python() {
+  local name
+  name=venv-$(digest "$SUITES/requirements.txt")
+  need_conda uv 0.12.21
+  install_once "$name" install_venv
+  export VIRTUAL_ENV=$UMCP_TOOLS/$name
+  PATH=$VIRTUAL_ENV/bin:$PATH
+}
+
+install_venv() {
+  uv venv --quiet --python '>=3.11' "$1"
+  uv pip sync --quiet --compile-bytecode --python "$1" "$SUITES/requirements.txt"
+}
+
+need_umcp() {
+  if [[ -z ${UMCP_BIN:-} ]]; then
+    (cd "$ROOT" && cargo build --locked --quiet)
+    UMCP_BIN=${CARGO_TARGET_DIR:-$ROOT/target}/debug/umcp
+  fi
+  [[ -x $UMCP_BIN ]] || die "UMCP_BIN is not a program: $UMCP_BIN"
+  UMCP_BIN=$(realpath "$UMCP_BIN")
+  export UMCP_BIN
+}
+
+# node_test [NODE FLAGS] FILE...: runs TypeScript tests, two files at a time.
+node_test() {
+  node --test --test-reporter=spec --test-concurrency=2 --test-timeout=300000 "$@"
+}
