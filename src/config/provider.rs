@@ -1,0 +1,297 @@
+//! The settings of one upstream server and of its tools.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::{Deserializer, Error};
+use url::Url;
+
+use super::units::{self, DurationText};
+use super::{CacheRule, RateLimit, ToolCache, ToolRule, Value};
+
+/// One upstream MCP server.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["name"]))]
+pub struct Provider {
+    /// `<category>.<name>`
+    #[serde(skip)]
+    pub id: Arc<str>,
+    #[serde(skip)]
+    pub category: String,
+    /// Letters, digits, "_" and "-"; unique in its category.
+    pub name: String,
+    /// Left out, it is streamable-http with a `url` and stdio without one.
+    pub transport: Transport,
+    /// The server's MCP endpoint, for streamable-http and sse.
+    #[serde(deserialize_with = "http_url")]
+    #[schemars(with = "Option<String>")]
+    pub url: Option<Url>,
+    /// Headers sent with every request.
+    pub headers: BTreeMap<String, Value>,
+    /// Headers of the agent's request that are passed on.
+    pub forward_headers: Vec<String>,
+    pub tls: Option<Tls>,
+    pub oauth: Option<OAuth>,
+    /// The program to start, for stdio. It is run directly, not by a shell.
+    pub command: Option<String>,
+    /// The program's arguments.
+    pub args: Vec<String>,
+    /// The program's variables, beside a small base set.
+    pub env: BTreeMap<String, Value>,
+    /// The program's working folder.
+    pub cwd: Option<PathBuf>,
+    pub isolation: Isolation,
+    pub protocol: Protocol,
+    pub rotation: Rotation,
+    pub rest_on: RestOn,
+    /// How long a call may go without an answer. Progress restarts it.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "5m"))]
+    pub timeout: Duration,
+    /// How long a call may take, whatever its progress.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "1h"))]
+    pub max_timeout: Duration,
+    /// Whether /readyz waits for this provider's first connection.
+    pub required: bool,
+    /// Replaces `<category>_<name>` in public names; "" for no prefix.
+    pub prefix: Option<String>,
+    /// When present, only these tools are served.
+    pub tools: Option<Vec<ToolRule>>,
+    /// Globs of upstream tool names that are never served.
+    pub deny: Vec<String>,
+    /// Whether arguments are checked against the tool's schema before they go upstream.
+    pub validate: bool,
+    /// Caches the results of every tool of this provider.
+    pub cache: Option<CacheRule>,
+    /// One limit shared by all the calls to this provider.
+    pub rate_limit: Option<RateLimit>,
+    /// The most calls that run at once.
+    pub max_concurrent: Option<NonZeroU32>,
+}
+
+impl Provider {
+    /// The rule that `tools` has for an upstream name.
+    pub fn tool(&self, upstream_name: &str) -> Option<&ToolRule> {
+        self.tools.as_ref()?.iter().find(|rule| rule.upstream == upstream_name)
+    }
+
+    /// The cache that applies to a tool: its own, else the provider's.
+    pub fn cache_for(&self, upstream_name: &str) -> Option<CacheRule> {
+        match self.tool(upstream_name).and_then(|rule| rule.cache) {
+            Some(ToolCache::On(rule)) => Some(rule),
+            Some(ToolCache::Off) => None,
+            None => self.cache,
+        }
+    }
+}
+
+impl Default for Provider {
+    fn default() -> Self {
+        Self {
+            id: Arc::default(),
+            category: String::new(),
+            name: String::new(),
+            transport: Transport::StreamableHttp,
+            url: None,
+            headers: BTreeMap::new(),
+            forward_headers: Vec::new(),
+            tls: None,
+            oauth: None,
+            command: None,
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            cwd: None,
+            isolation: Isolation::Shared,
+            protocol: Protocol::Auto,
+            rotation: Rotation::RoundRobin,
+            rest_on: RestOn::default(),
+            timeout: Duration::from_secs(5 * 60),
+            max_timeout: Duration::from_secs(60 * 60),
+            required: false,
+            prefix: None,
+            tools: None,
+            deny: Vec::new(),
+            validate: true,
+            cache: None,
+            rate_limit: None,
+            max_concurrent: None,
+        }
+    }
+}
+
+// A URL or a program's arguments may hold a key.
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Provider")
+            .field("id", &self.id)
+            .field("transport", &self.transport)
+            .finish_non_exhaustive()
+    }
+}
+
+fn http_url<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Url>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(input)? else { return Ok(None) };
+    match Url::parse(&text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Some(url)),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+            Err(Error::custom("must start with http:// or https://"))
+        }
+        Err(error) => Err(Error::custom(format_args!("is not a valid URL ({error})"))),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Transport {
+    StreamableHttp,
+    Sse,
+    Stdio,
+}
+
+impl Transport {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::StreamableHttp => "streamable-http",
+            Self::Sse => "sse",
+            Self::Stdio => "stdio",
+        }
+    }
+}
+
+/// Who shares a stdio child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    /// One warm child per key serves every agent. The default.
+    Shared,
+    /// Each agent session gets its own child, for servers that keep state.
+    Session,
+}
+
+/// The protocol era spoken to the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    /// Find out by asking. The default.
+    Auto,
+    /// Only the versions with an `initialize` handshake, up to 2025-11-25.
+    Legacy,
+    /// Only 2026-07-28 and later.
+    Modern,
+}
+
+/// How a pool's keys are used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rotation {
+    /// Each call takes the next key. The default.
+    RoundRobin,
+    /// Stay on one key until it is refused.
+    Failover,
+}
+
+/// What means "this key was refused and nothing ran", so that the call may move to the next key.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RestOn {
+    /// HTTP statuses.
+    pub status: Vec<u16>,
+    /// A regular expression, searched for in the text of an error.
+    #[schemars(with = "Option<String>")]
+    pub message: Option<Pattern>,
+}
+
+impl Default for RestOn {
+    fn default() -> Self {
+        Self { status: vec![401, 402, 429], message: None }
+    }
+}
+
+/// A compiled regular expression that can be compared.
+#[derive(Clone, Debug)]
+pub struct Pattern(pub regex::Regex);
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        regex::Regex::new(&String::deserialize(input)?).map(Self).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            Error::custom(format_args!("is not a valid regular expression ({cause})"))
+        })
+    }
+}
+
+/// PEM files, reread when they change.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// Certificate authorities to trust for this server.
+    pub ca: Option<PathBuf>,
+    /// A client certificate; needs `key`.
+    pub cert: Option<PathBuf>,
+    /// The client certificate's private key.
+    pub key: Option<PathBuf>,
+}
+
+/// Gets the `Authorization` header from an OAuth authorization server.
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct OAuth {
+    pub grant: Grant,
+    /// Required for client_credentials. Without it, `umcp login` registers a client.
+    pub client_id: Option<Value>,
+    pub client_secret: Option<Value>,
+    /// A PEM key that signs a JWT in place of `clientSecret`.
+    pub private_key: Option<Value>,
+    /// The algorithm of `privateKey`.
+    #[schemars(extend("enum" = SIGNING_ALGORITHMS))]
+    pub signing_algorithm: Option<String>,
+    /// Discovered when left out.
+    #[serde(default, deserialize_with = "http_url")]
+    #[schemars(with = "Option<String>")]
+    pub token_url: Option<Url>,
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// The URL of a client ID metadata document, which `umcp login` uses in place of registering.
+    #[serde(default, deserialize_with = "http_url")]
+    #[schemars(with = "Option<String>")]
+    pub client_metadata_url: Option<Url>,
+    /// The loopback port that the browser returns to in `umcp login`.
+    pub redirect_port: Option<u16>,
+    /// Where the tokens from `umcp login` are kept. It must be writable.
+    pub token_store: Option<PathBuf>,
+    /// Whether a discovered authorization server may have a private address.
+    #[serde(default)]
+    pub allow_private_issuer: bool,
+}
+
+pub(super) const SIGNING_ALGORITHMS: [&str; 5] = ["RS256", "RS384", "RS512", "ES256", "ES384"];
+
+impl fmt::Debug for OAuth {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("OAuth").field("grant", &self.grant).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    /// umcp signs in as itself.
+    ClientCredentials,
+    /// A person consents once, with `umcp login`.
+    AuthorizationCode,
+}

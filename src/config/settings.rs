@@ -1,0 +1,263 @@
+//! The top of the config, and the settings that belong to the process and not to one provider.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+use super::units::{self, DurationText, SizeText};
+use super::{Provider, Value};
+
+const MIB: usize = 1024 * 1024;
+const LOOPBACK: &str = "127.0.0.1";
+
+/// The configuration of umcp. Relative paths start at the folder of the file.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub server: Server,
+    pub admin: Admin,
+    pub naming: Naming,
+    pub logging: Logging,
+    /// When set, only the definitions that `umcp lock` wrote to this file are served.
+    pub lock_file: Option<PathBuf>,
+    pub cache: Cache,
+    pub debug: Debugging,
+    /// The upstream servers, in groups. A category's name is the first part of its tools' names.
+    #[serde(rename = "categories", deserialize_with = "categories")]
+    #[schemars(with = "BTreeMap<String, Category>")]
+    pub providers: Vec<Arc<Provider>>,
+}
+
+impl Config {
+    /// Every provider, in the order of the file.
+    pub fn providers(&self) -> Vec<Arc<Provider>> {
+        self.providers.clone()
+    }
+
+    pub fn provider(&self, id: &str) -> Option<&Arc<Provider>> {
+        self.providers.iter().find(|provider| &*provider.id == id)
+    }
+
+    /// How many categories have providers.
+    pub fn category_count(&self) -> usize {
+        self.providers.chunk_by(|a, b| a.category == b.category).count()
+    }
+
+    /// The admin port, or `None` when none is to be opened.
+    pub fn admin_port(&self) -> Option<u16> {
+        self.admin.port.or((self.server.transport == ServerTransport::Http).then_some(9464))
+    }
+}
+
+/// A group of providers.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Category {
+    #[serde(default)]
+    providers: Vec<Provider>,
+}
+
+fn categories<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Arc<Provider>>, D::Error> {
+    struct InOrder;
+
+    impl<'de> Visitor<'de> for InOrder {
+        type Value = Vec<Arc<Provider>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str(r#"an object such as { "web": { "providers": [] } }"#)
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut all = Vec::new();
+            while let Some((category, Category { providers })) = map.next_entry::<String, _>()? {
+                all.extend(providers.into_iter().map(|provider| {
+                    let id = format!("{category}.{}", provider.name).into();
+                    Arc::new(Provider { id, category: category.clone(), ..provider })
+                }));
+            }
+            Ok(all)
+        }
+    }
+
+    input.deserialize_map(InOrder)
+}
+
+/// The endpoint that the agent talks to.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Server {
+    pub transport: ServerTransport,
+    /// The address to listen on. Anything but loopback needs `auth`.
+    pub host: String,
+    /// The port to listen on; 0 takes a free one.
+    pub port: u16,
+    /// The URL path of the MCP endpoint.
+    pub path: String,
+    /// How long running calls may take to finish at shutdown.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "25s"))]
+    pub drain_timeout: Duration,
+    /// The largest message in either direction, after decompression.
+    #[serde(deserialize_with = "units::size")]
+    #[schemars(with = "SizeText", extend("default" = "32MiB"))]
+    pub max_message_size: usize,
+    /// The most bytes of messages held at once. Raised to twice `maxMessageSize` if it is less.
+    #[serde(deserialize_with = "units::size")]
+    #[schemars(with = "SizeText", extend("default" = "128MiB"))]
+    pub max_bytes_in_flight: usize,
+    /// The most agent sessions held at once.
+    pub max_sessions: usize,
+    /// The most agent connections open at once.
+    pub max_connections: usize,
+    /// How long an agent may take to send a request.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "30s"))]
+    pub request_timeout: Duration,
+    /// How long an unused agent session is kept.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "1h"))]
+    pub session_idle_timeout: Duration,
+    /// How long the agent may take to answer an upstream's question.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "10m"))]
+    pub question_timeout: Duration,
+    /// Web origins, beyond loopback, that may call, such as "https://app.example.com".
+    pub allowed_origins: Vec<String>,
+    /// Names, beyond loopback, that a request's Host header may carry.
+    pub allowed_hosts: Vec<String>,
+    /// What an agent must present. Required when `host` is not loopback.
+    pub auth: Option<Auth>,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            transport: ServerTransport::Http,
+            host: LOOPBACK.into(),
+            port: 8787,
+            path: "/mcp".into(),
+            drain_timeout: Duration::from_secs(25),
+            max_message_size: 32 * MIB,
+            max_bytes_in_flight: 128 * MIB,
+            max_sessions: 20_000,
+            max_connections: 16_384,
+            request_timeout: Duration::from_secs(30),
+            session_idle_timeout: Duration::from_secs(60 * 60),
+            question_timeout: Duration::from_secs(10 * 60),
+            allowed_origins: Vec::new(),
+            allowed_hosts: Vec::new(),
+            auth: None,
+        }
+    }
+}
+
+/// How the agent reaches umcp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ServerTransport {
+    Http,
+    Stdio,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Auth {
+    /// Anyone who can reach the port may call.
+    None,
+    /// The agent sends `Authorization: Bearer <token>`. Every token of a pool is accepted.
+    Bearer(Value),
+}
+
+/// The port for /metrics, /healthz and /readyz.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Admin {
+    /// The address to listen on.
+    pub host: String,
+    /// Left out, it is 9464 when serving HTTP, and no port is opened when serving stdio.
+    pub port: Option<u16>,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { host: LOOPBACK.into(), port: None }
+    }
+}
+
+/// How public names are put together.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Naming {
+    /// Stands between category, provider and tool. Model APIs accept only letters, digits, "_" and "-".
+    pub separator: String,
+}
+
+impl Default for Naming {
+    fn default() -> Self {
+        Self { separator: "_".into() }
+    }
+}
+
+/// What the log holds.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Logging {
+    /// Whether a call's arguments are logged, redacted and cut short.
+    pub arguments: bool,
+}
+
+impl Default for Logging {
+    fn default() -> Self {
+        Self { arguments: true }
+    }
+}
+
+/// Bounds on the result cache. Providers and tools turn it on with their own `cache`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Cache {
+    /// The most that one provider's cached results may hold.
+    #[serde(deserialize_with = "units::size")]
+    #[schemars(with = "SizeText", extend("default" = "32MiB"))]
+    pub max_size: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { max_size: 32 * MIB }
+    }
+}
+
+/// The live view of calls that `umcp inspect` reads.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Debugging {
+    /// The path of the Unix socket, or false for none.
+    pub socket: Option<DebugSocket>,
+    /// Headers whose values are shown and not redacted.
+    pub reveal_headers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
+#[schemars(untagged)]
+pub enum DebugSocket {
+    #[schemars(with = "bool", extend("const" = false))]
+    Off,
+    At(PathBuf),
+}
+
+impl<'de> Deserialize<'de> for DebugSocket {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(input)? {
+            serde_json::Value::Bool(false) => Ok(Self::Off),
+            serde_json::Value::String(path) if !path.is_empty() => Ok(Self::At(path.into())),
+            _ => Err(Error::custom("expected the path of a socket, or false")),
+        }
+    }
+}

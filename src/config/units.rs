@@ -1,0 +1,59 @@
+//! Durations and sizes as people write them: `"25s"`, `"32MiB"`.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{Deserialize, Deserializer, Error};
+
+/// Longer than anything sensible, and short enough that adding it to a clock cannot overflow.
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+const MAX_SIZE: u64 = 1 << 40;
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    match String::deserialize(input).ok().and_then(|text| humantime::parse_duration(&text).ok()) {
+        Some(duration) if duration <= MAX_DURATION => Ok(duration),
+        Some(_) => Err(Error::custom("must be at most a year")),
+        None => Err(Error::custom(r#"expected a duration with a unit, such as "500ms", "30s" or "5m""#)),
+    }
+}
+
+pub(super) fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    duration(input).map(Some)
+}
+
+pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    match String::deserialize(input).ok().and_then(|text| text.parse::<bytesize::ByteSize>().ok()) {
+        Some(size) => usize::try_from(size.0)
+            .ok()
+            .filter(|_| size.0 <= MAX_SIZE)
+            .ok_or_else(|| Error::custom("must be at most 1TiB")),
+        None => Err(Error::custom(r#"expected a size, such as "512KiB" or "32MiB""#)),
+    }
+}
+
+/// Stands for a duration in the JSON Schema.
+pub(super) struct DurationText;
+
+impl JsonSchema for DurationText {
+    fn schema_name() -> Cow<'static, str> {
+        "Duration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "pattern": "^[0-9]", "examples": ["500ms", "30s", "5m", "1h"] })
+    }
+}
+
+/// Stands for a size in the JSON Schema.
+pub(super) struct SizeText;
+
+impl JsonSchema for SizeText {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": ["string", "integer"], "pattern": "^[0-9]", "examples": ["512KiB", "32MiB"] })
+    }
+}
