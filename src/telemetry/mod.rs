@@ -1,1 +1,61 @@
-//! The telemetry module.
+//! What umcp reports: JSON events on stderr, Prometheus metrics and OTLP spans, all free of secrets.
+//!
+//! The state is process-wide, so callers pass no handle. [`init`] turns it on.
+
+mod context;
+pub mod events;
+pub mod log;
+pub mod metrics;
+mod outcome;
+
+pub mod tap;
+
+use std::time::Duration;
+
+pub use context::CallContext;
+pub use log::Level;
+pub use metrics::{ProviderMetrics, ToolMetrics};
+pub use outcome::{Category, Outcome};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::SubscriberExt;
+
+/// How long a flush waits for a reader of stderr that has stopped reading.
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// The lowest level that is written to stderr.
+    pub level: Level,
+    /// Whether to export spans as the `OTEL_*` variables ask. Commands that relay no calls leave this off.
+    pub spans: bool,
+}
+
+/// Keeps telemetry running. Dropping it sends what is still queued, which blocks for a bounded time.
+#[must_use = "dropping this shuts telemetry down"]
+pub struct Telemetry(());
+
+/// Starts telemetry. Call it once, first thing in the process; it needs no async runtime.
+pub fn init(options: Options) -> Telemetry {
+    log::start(options.level);
+    log::libraries::report_panics();
+    let subscriber =
+        tracing_subscriber::registry().with(log::libraries::Messages).with(filter_fn(log::libraries::wanted));
+    let _ = tracing::subscriber::set_global_default(subscriber);
+    Telemetry(())
+}
+
+impl Telemetry {
+    /// Blocks until the log lines so far are written.
+    pub fn flush(&self) {
+        log::flush(LOG_PATIENCE);
+    }
+
+    /// Sends the last spans and log lines.
+    pub fn shutdown(self) {}
+}
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}

@@ -1,0 +1,30 @@
+//! Events about which tools are served, and under which names.
+
+events! {
+    /// A provider listed `count` tools.
+    ToolDiscovered<'a>: Info, "tool.discovered", "Discovered upstream tools" {
+        provider_id: &'a str,
+        count: usize,
+    }
+
+    /// Agents can now call a tool as `finalName`.
+    ToolRegistered<'a>: Info, "tool.registered", "Registered unified tool" {
+        final_name: &'a str,
+        provider_id: &'a str,
+        upstream_name: &'a str,
+    }
+
+    /// A tool's input schema does not compile, so its calls pass unchecked.
+    ToolSchemaFallback<'a>: Warn, "tool.schema_fallback", "Using permissive schema for tool" {
+        final_name: &'a str,
+        upstream_name: &'a str,
+        reason: &'a str,
+    }
+
+    /// A tool differs from the lock file, and is neither listed nor callable.
+    ToolWithheld<'a>: Warn, "tool.withheld", "Withheld a tool that was not reviewed" {
+        final_name: &'a str,
+        provider_id: &'a str,
+        reason: &'a str,
+    }
+}

@@ -1,0 +1,30 @@
+//! Events about the configuration file.
+
+use std::path::Path;
+
+events! {
+    /// There was no file at the default path, so umcp wrote one.
+    ConfigCreated<'a>: Info, "config.created", "Created default umcp JSONC config file" {
+        config_path: &'a Path,
+    }
+
+    /// The file was read and is valid; `categories` is a count.
+    ConfigLoaded<'a>: Info, "config.loaded", "Loaded umcp config" {
+        config_path: &'a Path,
+        categories: usize,
+        created: bool,
+    }
+
+    /// `details` names every fault by its path. On a reload, the last good config keeps serving.
+    ConfigInvalid<'a>: Error, "config.invalid", "Config validation failed" {
+        config_path: &'a Path,
+        details: &'a str,
+    }
+
+    /// A changed file took effect; the fields list provider ids.
+    ConfigReloaded<'a>: Info, "config.reloaded", "Reloaded umcp config" {
+        added: &'a [String],
+        removed: &'a [String],
+        changed: &'a [String],
+    }
+}

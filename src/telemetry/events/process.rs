@@ -1,0 +1,62 @@
+//! Events of the process's own life.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+events! {
+    /// The MCP endpoint is listening.
+    HttpServerStarted<'a>: Info, "server.started", "umcp started with streamable-http transport" {
+        host: &'a str,
+        port: u16,
+        path: &'a str,
+    }
+
+    /// umcp is serving MCP on stdin and stdout.
+    StdioServerStarted: Info, "server.started", "umcp started with stdio transport" {}
+
+    /// The admin port is listening.
+    AdminStarted<'a>: Info, "admin.started", "Serving metrics and probes" {
+        host: &'a str,
+        port: u16,
+    }
+
+    /// An agent's HTTP request or connection failed below the level of MCP.
+    ServerHttpError<'a>: Error, "server.http_error", "HTTP transport request failed" {
+        message: &'a str,
+    }
+
+    /// Draining begins; `reason` is `SIGTERM`, `SIGINT` or `stdin-close`.
+    ShutdownSignal<'a>: Info, "shutdown.signal", "Shutdown signal received" {
+        reason: &'a str,
+    }
+
+    /// Draining is over: `drained` calls finished in time and `aborted` did not.
+    ShutdownComplete: Info, "shutdown.complete", "Shutdown complete" {
+        drained: usize,
+        aborted: usize,
+        duration_ms: Duration,
+    }
+
+    /// `umcp dry-run` found `count` tools.
+    DryRunComplete: Info, "dry_run.complete", "Dry-run completed" {
+        count: usize,
+    }
+
+    /// The command is about to exit with a failure.
+    CliFailed<'a>: Error, "cli.failed", "umcp command failed" {
+        message: &'a str,
+    }
+
+    /// A bug in umcp. `RUST_BACKTRACE=1` adds the backtrace.
+    ProcessPanicked<'a>: Error, "process.panicked", "umcp panicked" {
+        message: &'a str,
+        location: Option<&'a str>,
+        thread: Option<&'a str>,
+        backtrace: Option<&'a dyn Display>,
+    }
+
+    /// The reader of stderr is back after falling behind, and missed `count` lines.
+    LogsDropped: Warn, "telemetry.logs_dropped", "Dropped log lines while stderr was not read" {
+        count: u64,
+    }
+}

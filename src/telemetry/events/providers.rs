@@ -1,0 +1,38 @@
+//! Events about connections to providers.
+
+use crate::telemetry::Category;
+
+events! {
+    /// A provider answered its handshake.
+    ProviderConnected<'a>: Info, "provider.connected", "Connected to upstream provider" {
+        provider_id: &'a str,
+        transport: &'a str,
+    }
+
+    /// The revision that a provider speaks; `handshake` is `server/discover` or `initialize`.
+    ProtocolNegotiated<'a>: Info, "protocol.negotiated", "Protocol version negotiated" {
+        provider_id: &'a str,
+        requested: &'a str,
+        negotiated: &'a str,
+        handshake: &'a str,
+        fell_back: bool,
+    }
+
+    /// A provider cannot be reached or used. umcp keeps trying.
+    ProviderUnavailable<'a>: Warn, "provider.unavailable", "Upstream provider is unavailable" {
+        provider_id: &'a str,
+        error: &'a str,
+        category: Category,
+        suggestions: &'a [&'a str],
+    }
+
+    /// umcp has stopped using a provider.
+    ProviderDisconnected<'a>: Info, "provider.disconnected", "Closed persistent upstream client" {
+        provider_id: &'a str,
+    }
+
+    /// A session or child that was held for one key or one agent session was closed.
+    EphemeralDisconnected<'a>: Info, "provider.disconnected", "Disconnected ephemeral upstream client" {
+        provider_id: &'a str,
+    }
+}

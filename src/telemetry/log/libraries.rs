@@ -1,0 +1,83 @@
+//! Turns panics and libraries' `tracing` messages into events, so that stderr holds nothing but JSON.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::fmt::Debug;
+use std::time::Duration;
+
+use tracing::field::{Field, Visit};
+use tracing::{Event, Metadata, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::layer::Context;
+
+use super::Level;
+use crate::telemetry::events::ProcessPanicked;
+
+pub fn report_panics() {
+    std::panic::set_hook(Box::new(|panic| {
+        let backtrace = Backtrace::capture();
+        ProcessPanicked {
+            message: panic.payload_as_str().unwrap_or("no message"),
+            location: panic.location().map(ToString::to_string).as_deref(),
+            thread: std::thread::current().name(),
+            backtrace: (backtrace.status() == BacktraceStatus::Captured).then_some(&backtrace),
+        }
+        .emit();
+        // The process may be about to abort.
+        super::flush(Duration::from_millis(200));
+    }));
+}
+
+/// The level at which a library's message is logged, if it ever is.
+fn level(callsite: &Metadata<'_>) -> Option<Level> {
+    // These narrate every frame, connection and export at their debug level.
+    const CHATTY: [&str; 6] = ["h2", "hyper", "opentelemetry", "reqwest", "tonic", "tower"];
+    match *callsite.level() {
+        tracing::Level::ERROR => Some(Level::Error),
+        tracing::Level::WARN => Some(Level::Warn),
+        tracing::Level::TRACE => None,
+        _ if CHATTY.iter().any(|name| callsite.target().starts_with(name)) => None,
+        _ => Some(Level::Debug),
+    }
+}
+
+/// Asked once per callsite, and again when a tap listener comes or goes; a refused callsite costs nothing.
+pub fn wanted(callsite: &Metadata<'_>) -> bool {
+    callsite.is_event() && level(callsite).is_some_and(Level::enabled)
+}
+
+/// Logs each message as `sdk.<crate>`.
+pub struct Messages;
+
+impl<S: Subscriber> Layer<S> for Messages {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let callsite = event.metadata();
+        let Some(level) = level(callsite) else { return };
+        let mut said = Said::default();
+        event.record(&mut said);
+        let target = callsite.target();
+        let library = target.split("::").next().unwrap_or(target);
+        let msg = if said.message.is_empty() { callsite.name() } else { &said.message };
+        let mut fields: Vec<(&str, &dyn super::Field)> = vec![("target", &target)];
+        fields.extend(said.fields.iter().map(|(name, value)| (*name, value as _)));
+        super::emit(level, &format!("sdk.{library}"), msg, None, &fields);
+    }
+}
+
+#[derive(Default)]
+struct Said {
+    message: String,
+    fields: Vec<(&'static str, String)>,
+}
+
+impl Visit for Said {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "message" => self.message.push_str(value),
+            name => self.fields.push((name, value.to_owned())),
+        }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.record_str(field, &format!("{value:?}"));
+    }
+}

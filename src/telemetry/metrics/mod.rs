@@ -1,0 +1,57 @@
+//! Prometheus metrics. Handles are prepared off the call path, and no label takes text that a caller chose.
+
+mod families;
+mod provider;
+mod requests;
+mod tool;
+
+use std::sync::LazyLock;
+
+use families::FAMILIES;
+use prometheus::{IntCounter, IntGauge, TextEncoder};
+pub use provider::{InFlight, ProviderMetrics, secret_reloaded};
+pub use requests::requests;
+pub use tool::ToolMetrics;
+
+/// A kind of telemetry that can be lost.
+#[derive(Clone, Copy)]
+pub enum Signal {
+    Logs,
+    Spans,
+}
+
+pub fn dropped(signal: Signal, count: u64) {
+    dropped_counter(signal).inc_by(count);
+}
+
+pub(super) fn dropped_counter(signal: Signal) -> &'static IntCounter {
+    static DROPPED: LazyLock<[IntCounter; 2]> =
+        LazyLock::new(|| ["logs", "spans"].map(|signal| FAMILIES.dropped.with_label_values(&[signal])));
+    &DROPPED[signal as usize]
+}
+
+/// Counts an attempt to reload the config or the lock file.
+pub fn config_reloaded(ok: bool) {
+    FAMILIES.config_reloads.with_label_values(&[result(ok)]).inc();
+    FAMILIES.last_reload_successful.set(ok.into());
+}
+
+fn result(ok: bool) -> &'static str {
+    if ok { "ok" } else { "error" }
+}
+
+/// `umcp_sessions`: the agent sessions that are open.
+pub fn sessions() -> &'static IntGauge {
+    &FAMILIES.sessions
+}
+
+/// `umcp_bytes_in_flight`: the bytes of messages that are held in memory.
+pub fn bytes_in_flight() -> &'static IntGauge {
+    &FAMILIES.bytes_in_flight
+}
+
+/// Every series, in Prometheus's text format.
+pub fn render() -> prometheus::Result<String> {
+    provider::publish_gauges();
+    TextEncoder::new().encode_to_string(&FAMILIES.registry.gather())
+}

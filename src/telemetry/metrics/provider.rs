@@ -1,0 +1,135 @@
+//! The series of one provider, which last as long as a handle to them does.
+//!
+//! A reload can build a provider anew while the old one still drains under the same id. The two then add to the
+//! same counters, and the newer one's gauges are the ones shown.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+
+use super::{FAMILIES, result};
+
+/// The live generations of each provider id, oldest first.
+static LIVE: Mutex<BTreeMap<Arc<str>, Vec<Arc<Gauges>>>> = Mutex::new(BTreeMap::new());
+
+#[derive(Debug, Default)]
+struct Gauges {
+    up: AtomicUsize,
+    tools: AtomicUsize,
+    withheld: AtomicUsize,
+    ready: AtomicUsize,
+    resting: AtomicUsize,
+}
+
+/// A provider's metrics. Its series leave `/metrics` when the last clone for its id is dropped.
+#[derive(Clone, Debug)]
+pub struct ProviderMetrics(Arc<Generation>);
+
+#[derive(Debug)]
+struct Generation {
+    id: Arc<str>,
+    gauges: Arc<Gauges>,
+    in_flight: IntGauge,
+}
+
+impl ProviderMetrics {
+    pub fn new(id: &str) -> Self {
+        let (mut live, gauges) = (LIVE.lock(), Arc::<Gauges>::default());
+        live.entry(id.into()).or_default().push(Arc::clone(&gauges));
+        for ok in [true, false] {
+            FAMILIES.secret_reloads.with_label_values(&[id, result(ok)]);
+        }
+        let in_flight = FAMILIES.in_flight.with_label_values(&[id]);
+        Self(Arc::new(Generation { id: id.into(), gauges, in_flight }))
+    }
+
+    pub fn id(&self) -> &Arc<str> {
+        &self.0.id
+    }
+
+    pub fn set_up(&self, up: bool) {
+        self.0.gauges.up.store(up.into(), Relaxed);
+    }
+
+    pub fn set_tools(&self, count: usize) {
+        self.0.gauges.tools.store(count, Relaxed);
+    }
+
+    pub fn set_withheld(&self, count: usize) {
+        self.0.gauges.withheld.store(count, Relaxed);
+    }
+
+    pub fn set_credentials(&self, ready: usize, resting: usize) {
+        self.0.gauges.ready.store(ready, Relaxed);
+        self.0.gauges.resting.store(resting, Relaxed);
+    }
+
+    /// Counts a tool call as running until the guard is dropped.
+    pub fn in_flight(&self) -> InFlight {
+        self.0.in_flight.inc();
+        InFlight(self.clone())
+    }
+}
+
+#[must_use = "dropping the guard ends the count"]
+#[derive(Debug)]
+pub struct InFlight(ProviderMetrics);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.0.in_flight.dec();
+    }
+}
+
+/// Counts a reread of a secret. Nothing is counted for a provider that has no [`ProviderMetrics`].
+pub fn secret_reloaded(provider_id: &str, ok: bool) {
+    let live = LIVE.lock();
+    if live.contains_key(provider_id) {
+        FAMILIES.secret_reloads.with_label_values(&[provider_id, result(ok)]).inc();
+    }
+}
+
+/// Copies the newest generation's gauges into the registry, for a scrape.
+pub(super) fn publish_gauges() {
+    let families = &*FAMILIES;
+    for (id, generations) in LIVE.lock().iter() {
+        let Some(gauges) = generations.last() else { continue };
+        let (id, read) = (&**id, |gauge: &AtomicUsize| gauge.load(Relaxed) as i64);
+        families.up.with_label_values(&[id]).set(read(&gauges.up));
+        families.tools.with_label_values(&[id]).set(read(&gauges.tools));
+        families.withheld.with_label_values(&[id]).set(read(&gauges.withheld));
+        let (ready, resting) = (read(&gauges.ready), read(&gauges.resting));
+        for (state, count) in [("ready", ready), ("resting", resting)] {
+            // "No key is ready" must not be true of a provider that needs none.
+            if ready + resting == 0 {
+                let _ = families.credentials.remove_label_values(&[id, state]);
+            } else {
+                families.credentials.with_label_values(&[id, state]).set(count);
+            }
+        }
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        let (mut live, id, families) = (LIVE.lock(), &*self.id, &*FAMILIES);
+        let Some(generations) = live.get_mut(id) else { return };
+        generations.retain(|gauges| !Arc::ptr_eq(gauges, &self.gauges));
+        if !generations.is_empty() {
+            return;
+        }
+        live.remove(id);
+        // Removing fails only for a series that was never made.
+        for family in [&families.up, &families.tools, &families.withheld, &families.in_flight] {
+            let _ = family.remove_label_values(&[id]);
+        }
+        for (state, ok) in [("ready", true), ("resting", false)] {
+            let _ = families.credentials.remove_label_values(&[id, state]);
+            let _ = families.secret_reloads.remove_label_values(&[id, result(ok)]);
+        }
+        super::tool::forget(id);
+    }
+}
