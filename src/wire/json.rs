@@ -1,0 +1,346 @@
+//! A validating JSON scanner that finds where values begin and end without decoding them.
+
+use std::borrow::Cow;
+
+use wide::u8x32;
+
+/// How deep arrays and objects may nest in one message.
+pub const MAX_DEPTH: usize = 128;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("invalid JSON at byte {0}")]
+    Syntax(usize),
+    #[error("the JSON ends too early")]
+    Truncated,
+    #[error("the text is not UTF-8")]
+    Encoding,
+    #[error("the JSON nests deeper than the limit of {MAX_DEPTH}")]
+    TooDeep,
+    #[error("an object of the envelope has more than the limit of {0} members")]
+    TooWide(usize),
+}
+
+/// A position in JSON text. It checks the grammar; UTF-8 is checked once, by [`Scanner::checked`].
+#[derive(Debug, Clone)]
+pub struct Scanner<'a> {
+    text: &'a [u8],
+    at: usize,
+    depth: usize,
+}
+
+impl<'a> Scanner<'a> {
+    /// Scans text that is known to be UTF-8, such as a part of a checked message.
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, at: 0, depth: 0 }
+    }
+
+    pub fn checked(text: &'a [u8]) -> Result<Self, Error> {
+        simdutf8::basic::from_utf8(text).map_err(|_| Error::Encoding)?;
+        Ok(Self::new(text))
+    }
+
+    /// The next byte that is not whitespace.
+    #[inline]
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.text.get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
+    /// Fails unless only whitespace is left.
+    pub fn end(&mut self) -> Result<(), Error> {
+        self.peek().map_or(Ok(()), |_| Err(Error::Syntax(self.at)))
+    }
+
+    /// Passes over one value and returns its text.
+    pub fn value(&mut self) -> Result<&'a [u8], Error> {
+        let first = self.peek().ok_or(Error::Truncated)?;
+        let start = self.at;
+        match first {
+            b'"' => self.string()?,
+            b'{' => self.object(|scanner, _| scanner.value().map(drop))?,
+            b'[' => self.array(|scanner| scanner.value().map(drop))?,
+            b't' => self.word(b"true")?,
+            b'f' => self.word(b"false")?,
+            b'n' => self.word(b"null")?,
+            _ => self.number()?,
+        }
+        Ok(&self.text[start..self.at])
+    }
+
+    /// Walks an object. `member` gets each key, quotes included, and must pass over its value.
+    #[inline]
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &'a [u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.sequence(b'{', b'}', |scanner| {
+            let key = scanner.key()?;
+            member(scanner, key)
+        })
+    }
+
+    /// Walks an array. `element` must pass over one value.
+    #[inline]
+    pub fn array(&mut self, element: impl FnMut(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        self.sequence(b'[', b']', element)
+    }
+
+    #[inline]
+    fn sequence(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut item: impl FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.expect(open)?;
+        if self.depth == MAX_DEPTH {
+            return Err(Error::TooDeep);
+        }
+        self.depth += 1;
+        if !self.eat(close) {
+            item(self)?;
+            while self.eat(b',') {
+                item(self)?;
+            }
+            self.expect(close)?;
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn key(&mut self) -> Result<&'a [u8], Error> {
+        if self.peek() != Some(b'"') {
+            return Err(self.unexpected(self.at));
+        }
+        let start = self.at;
+        self.string()?;
+        let key = &self.text[start..self.at];
+        self.expect(b':')?;
+        Ok(key)
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn expect(&mut self, byte: u8) -> Result<(), Error> {
+        if self.eat(byte) { Ok(()) } else { Err(self.unexpected(self.at)) }
+    }
+
+    #[cold]
+    fn unexpected(&self, at: usize) -> Error {
+        if at < self.text.len() { Error::Syntax(at) } else { Error::Truncated }
+    }
+
+    fn word(&mut self, word: &[u8]) -> Result<(), Error> {
+        for byte in word {
+            if self.text.get(self.at) != Some(byte) {
+                return Err(self.unexpected(self.at));
+            }
+            self.at += 1;
+        }
+        Ok(())
+    }
+
+    fn number(&mut self) -> Result<(), Error> {
+        self.next_is(b"-");
+        if !self.next_is(b"0") {
+            self.digits()?;
+        }
+        if self.next_is(b".") {
+            self.digits()?;
+        }
+        if self.next_is(b"eE") {
+            self.next_is(b"+-");
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn next_is(&mut self, one_of: &[u8]) -> bool {
+        let found = self.text.get(self.at).is_some_and(|byte| one_of.iter().any(|other| other == byte));
+        self.at += usize::from(found);
+        found
+    }
+
+    fn digits(&mut self) -> Result<(), Error> {
+        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(self.unexpected(self.at)) } else { Ok(()) }
+    }
+
+    /// Passes over a string, a block at a time, stopping only at quotes, backslashes and control characters.
+    fn string(&mut self) -> Result<(), Error> {
+        let text = self.text;
+        let mut base = self.at + 1;
+        let mut escaped = 0;
+        while base < text.len() {
+            let mut stops = stops_in(&text[base..]) & !escaped;
+            escaped = 0;
+            while stops != 0 {
+                let offset = stops.trailing_zeros();
+                let at = base + offset as usize;
+                match text[at] {
+                    b'"' => {
+                        self.at = at + 1;
+                        return Ok(());
+                    }
+                    b'\\' => self.escape(at + 1)?,
+                    _ => return Err(Error::Syntax(at)),
+                }
+                // The byte after a backslash is no stop, also when it opens the next block.
+                stops &= !(0b11 << offset);
+                escaped = offset / 31;
+            }
+            base += 32;
+        }
+        Err(Error::Truncated)
+    }
+
+    #[inline]
+    fn escape(&self, at: usize) -> Result<(), Error> {
+        const SHORT: [bool; 256] = {
+            let (mut table, letters, mut n) = ([false; 256], br#""\/bfnrt"#, 0);
+            while n < letters.len() {
+                table[letters[n] as usize] = true;
+                n += 1;
+            }
+            table
+        };
+        match &self.text[at..] {
+            [letter, ..] if SHORT[usize::from(*letter)] => Ok(()),
+            [b'u', rest @ ..] => {
+                match rest.iter().take(4).take_while(|byte| byte.is_ascii_hexdigit()).count() {
+                    4 => Ok(()),
+                    count => Err(self.unexpected(at + 1 + count)),
+                }
+            }
+            _ => Err(self.unexpected(at)),
+        }
+    }
+}
+
+/// One bit for each of the first 32 bytes that is a quote, a backslash or a control character.
+#[inline]
+fn stops_in(text: &[u8]) -> u32 {
+    let block = u8x32::new(text.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [b' '; 32];
+        padded[..text.len()].copy_from_slice(text);
+        padded
+    }));
+    let control = block.min(u8x32::splat(0x1f)).simd_eq(block);
+    (block.simd_eq(u8x32::splat(b'"')) | block.simd_eq(u8x32::splat(b'\\')) | control).to_bitmask()
+}
+
+/// Checks that `text` is exactly one JSON value.
+pub fn validate(text: &[u8]) -> Result<(), Error> {
+    let mut scanner = Scanner::checked(text)?;
+    scanner.value()?;
+    scanner.end()
+}
+
+/// The content of a JSON string, or `None` for any other value.
+pub fn string(value: &[u8]) -> Option<Cow<'_, str>> {
+    let content = value.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+    if content.contains(&b'\\') {
+        serde_json::from_slice::<String>(value).ok().map(Cow::Owned)
+    } else {
+        std::str::from_utf8(content).ok().map(Cow::Borrowed)
+    }
+}
+
+/// The value of a non-negative integer.
+pub fn integer(value: &[u8]) -> Option<u64> {
+    std::str::from_utf8(value).ok()?.parse().ok()
+}
+
+/// The value under `key` in an object; the last, if the key repeats, as most parsers have it.
+pub fn member<'a>(object: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let mut found = None;
+    let walk = Scanner::new(object).object(|scanner, name| {
+        let value = scanner.value()?;
+        if string(name).is_some_and(|name| name == key) {
+            found = Some(value);
+        }
+        Ok(())
+    });
+    walk.ok().and(found)
+}
+
+/// The string under `key` in an object.
+pub fn text<'a>(object: &'a [u8], key: &str) -> Option<Cow<'a, str>> {
+    string(member(object, key)?)
+}
+
+/// The elements of an array, or `None` for any other value.
+pub fn elements(array: &[u8]) -> Option<Vec<&[u8]>> {
+    let mut all = Vec::new();
+    Scanner::new(array).array(|scanner| scanner.value().map(|value| all.push(value))).ok()?;
+    Some(all)
+}
+
+/// One step of [`Tokens`]. Keys and strings keep their quotes and escapes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Token<'a> {
+    ObjectStart,
+    ObjectEnd,
+    ArrayStart,
+    ArrayEnd,
+    Key(&'a [u8]),
+    String(&'a [u8]),
+    /// A number, `true`, `false` or `null`.
+    Scalar(&'a [u8]),
+}
+
+/// The tokens of valid JSON, in one pass. Invalid text ends the walk early.
+#[derive(Debug, Clone)]
+pub struct Tokens<'a>(Scanner<'a>);
+
+impl<'a> Tokens<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self(Scanner::new(text))
+    }
+
+    /// Passes over the next whole value. At the end of an array or object it returns `None` and stays there.
+    pub fn skip_value(&mut self) -> Option<&'a [u8]> {
+        self.0.eat(b',');
+        self.0.value().ok()
+    }
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        let scanner = &mut self.0;
+        scanner.eat(b',');
+        let bracket = match scanner.peek()? {
+            b'{' => Token::ObjectStart,
+            b'}' => Token::ObjectEnd,
+            b'[' => Token::ArrayStart,
+            b']' => Token::ArrayEnd,
+            b'"' => {
+                let text = scanner.value().ok()?;
+                return Some(if scanner.eat(b':') { Token::Key(text) } else { Token::String(text) });
+            }
+            _ => return scanner.value().ok().map(Token::Scalar),
+        };
+        scanner.at += 1;
+        Some(bracket)
+    }
+}
