@@ -8,6 +8,7 @@ pub mod log;
 pub mod metrics;
 mod outcome;
 
+pub mod redact;
 pub mod tap;
 
 use std::time::Duration;
