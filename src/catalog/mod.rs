@@ -1,1 +1,3 @@
 //! The catalog module.
+
+pub mod naming;
