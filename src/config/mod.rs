@@ -2,15 +2,37 @@
 //!
 //! The doc comments on the types are also the descriptions in `umcp schema`.
 
+mod check;
+mod decode;
+mod error;
+mod layers;
+mod load;
 mod provider;
+mod resolve;
 mod rules;
 mod settings;
+mod syntax;
+#[cfg(test)]
+mod tests;
 mod units;
 mod value;
 
+pub use check::is_name_char;
+pub use error::{ConfigError, Fault};
+pub use layers::Overrides;
+pub use load::{Loaded, Source, load, load_text};
 pub use provider::{Grant, Isolation, OAuth, Pattern, Protocol, Provider, RestOn, Rotation, Tls, Transport};
 pub use rules::{CacheRule, RateLimit, ToolCache, ToolRule};
 pub use settings::{
     Admin, Auth, Cache, Config, DebugSocket, Debugging, Logging, Naming, Server, ServerTransport,
 };
+pub use syntax::Format;
 pub use value::{Hidden, Value};
+
+/// The JSON Schema of the config file.
+pub fn schema() -> serde_json::Value {
+    let mut schema = schemars::schema_for!(Config).to_value();
+    schema["title"] = "umcp configuration".into();
+    schema["properties"]["$schema"] = serde_json::json!({ "type": "string", "description": "For editors." });
+    schema
+}

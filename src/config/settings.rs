@@ -256,6 +256,7 @@ impl<'de> Deserialize<'de> for DebugSocket {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         match serde_json::Value::deserialize(input)? {
             serde_json::Value::Bool(false) => Ok(Self::Off),
+            serde_json::Value::String(text) if text == "false" => Ok(Self::Off),
             serde_json::Value::String(path) if !path.is_empty() => Ok(Self::At(path.into())),
             _ => Err(Error::custom("expected the path of a socket, or false")),
         }

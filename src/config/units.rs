@@ -23,7 +23,8 @@ pub(super) fn some_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Optio
 }
 
 pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
-    match String::deserialize(input).ok().and_then(|text| text.parse::<bytesize::ByteSize>().ok()) {
+    let value = serde_json::Value::deserialize(input)?;
+    match value.as_u64().map(bytesize::ByteSize).or_else(|| value.as_str()?.parse().ok()) {
         Some(size) => usize::try_from(size.0)
             .ok()
             .filter(|_| size.0 <= MAX_SIZE)

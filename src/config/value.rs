@@ -63,6 +63,23 @@ impl Value {
     pub fn literal(text: &str) -> Self {
         Self::Literal { text: text.into(), prefix: String::new(), secret: None }
     }
+
+    /// The value itself or, for a pool, its members at any depth.
+    pub fn members(&self) -> Vec<&Self> {
+        match self {
+            Self::Pool(members) => members.iter().flat_map(Self::members).collect(),
+            single => vec![single],
+        }
+    }
+
+    /// The parts that the config itself spells out: literals and prefixes.
+    pub(super) fn written_text(&self) -> impl Iterator<Item = &str> {
+        self.members().into_iter().flat_map(|member| match member {
+            Self::Literal { text, prefix, .. } => [prefix, text.expose()],
+            Self::File { prefix, .. } | Self::Dir { prefix, .. } | Self::Env { prefix, .. } => [prefix, ""],
+            Self::Pool(_) => ["", ""],
+        })
+    }
 }
 
 /// A value with its source spelled out. Give exactly one of `value`, `file`, `dir` and `env`.
@@ -119,7 +136,7 @@ impl<'de> serde::de::Visitor<'de> for AnyForm {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(r#"a string in quotes, a list, or an object such as { "file": "/run/secrets/key" }"#)
+        f.write_str(r#"a string, a list, or an object such as { "file": "/run/secrets/key" }"#)
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {

@@ -1,0 +1,134 @@
+//! The rules that a config must keep beyond its types.
+
+mod headers;
+mod provider;
+
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::error::{Fault, child};
+use super::resolve::unbracketed;
+use super::{Auth, Config, Server, ServerTransport, Value};
+
+const NAME_RULE: &str = "must match [a-zA-Z0-9_-]+";
+
+/// Whether a character may stand in a name that model APIs accept.
+pub fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(is_name_char)
+}
+
+pub(super) fn all(config: &Config) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    let mut root = Place { path: String::new(), faults: &mut faults };
+    server(&config.server, root.key("server"));
+    host(&config.admin.host, root.key("admin").key("host"));
+    if config.server.transport == ServerTransport::Http && config.server.host == config.admin.host {
+        let clash = config.server.port != 0 && config.admin_port() == Some(config.server.port);
+        root.key("admin").key("port").refuse_if(clash, "must differ from server.port");
+    }
+    let separator = &config.naming.separator;
+    let usable = (1..=8).contains(&separator.len()) && separator.bytes().all(|byte| byte.is_ascii_graphic());
+    root.key("naming")
+        .key("separator")
+        .refuse_if(!usable, r#"must be 1 to 8 ASCII characters, such as "_" or ".""#);
+    for (index, name) in config.debug.reveal_headers.iter().enumerate() {
+        headers::name(name, &mut root.key("debug").key("revealHeaders").index(index));
+    }
+    let mut categories = root.key("categories");
+    for providers in config.providers.chunk_by(|a, b| a.category == b.category) {
+        let mut category = categories.key(&providers[0].category);
+        category.refuse_if(!is_name(&providers[0].category), format!("category name {NAME_RULE}"));
+        let mut list = category.key("providers");
+        let mut names = HashSet::new();
+        for (index, provider) in providers.iter().enumerate() {
+            let (mut at, name) = (list.index(index), &provider.name);
+            let repeated = is_name(name) && !names.insert(name);
+            at.key("name").refuse_if(repeated, format!("duplicate provider name '{name}' in this category"));
+            provider::check(provider, config, at);
+        }
+    }
+    faults
+}
+
+fn server(server: &Server, mut at: Place) {
+    let named = host(&server.host, at.key("host"));
+    let address = unbracketed(&server.host);
+    let loopback = address.eq_ignore_ascii_case("localhost")
+        || address.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
+    at.key("auth").refuse_if(
+        named && !loopback && server.transport == ServerTransport::Http && server.auth.is_none(),
+        r#"is required when server.host is not loopback: set { "bearer": { "file": "/path/to/token" } }, or "none" to let in anyone who can reach the port (as variables: UMCP_SERVER__AUTH__BEARER__FILE, UMCP_SERVER__AUTH=none)"#,
+    );
+    if let Some(Auth::Bearer(token)) = &server.auth {
+        let mut auth = at.key("auth");
+        headers::value(token, &mut auth.key("bearer"));
+        let blank =
+            |value: &Value| matches!(value, Value::Literal { text, .. } if text.expose().trim().is_empty());
+        auth.key("bearer").refuse_if(token.members().into_iter().any(blank), "a token must not be empty");
+    }
+    let plain = server.path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#".contains(&byte));
+    at.key("path")
+        .refuse_if(!(server.path.starts_with('/') && plain), r#"must be a URL path such as "/mcp""#);
+    at.key("maxMessageSize").refuse_if(server.max_message_size < 1024, "must be at least 1KiB");
+    at.key("maxSessions").refuse_if(server.max_sessions == 0, "must be at least 1");
+    at.key("maxConnections").refuse_if(server.max_connections == 0, "must be at least 1");
+    at.key("requestTimeout").positive(server.request_timeout);
+    at.key("sessionIdleTimeout").positive(server.session_idle_timeout);
+    at.key("questionTimeout").positive(server.question_timeout);
+    for (index, origin) in server.allowed_origins.iter().enumerate() {
+        let authority = origin.trim_end_matches('/').split_once("://").map(|(_, authority)| authority);
+        at.key("allowedOrigins").index(index).refuse_if(
+            origin != "*" && !authority.is_some_and(is_authority),
+            r#"must be an origin such as "https://app.example.com", with no path"#,
+        );
+    }
+    for (index, name) in server.allowed_hosts.iter().enumerate() {
+        at.key("allowedHosts").index(index).refuse_if(
+            name != "*" && !is_authority(name),
+            r#"must be a host such as "umcp.example.com", with no scheme or path"#,
+        );
+    }
+}
+
+fn is_authority(text: &str) -> bool {
+    !text.contains(['@', '*']) && text.parse::<http::uri::Authority>().is_ok()
+}
+
+/// Checks an address to listen on, and says whether it is one.
+fn host(host: &str, mut at: Place) -> bool {
+    let valid =
+        unbracketed(host).parse::<IpAddr>().is_ok() || host.trim_end_matches('.').split('.').all(is_name);
+    at.refuse_if(!valid, r#"must be an IP address or a host name with no port, such as "127.0.0.1""#);
+    valid
+}
+
+/// A path in the config, at which faults can be noted.
+struct Place<'a> {
+    path: String,
+    faults: &'a mut Vec<Fault>,
+}
+
+impl Place<'_> {
+    fn key(&mut self, key: &str) -> Place<'_> {
+        Place { path: child(&self.path, key), faults: self.faults }
+    }
+
+    fn index(&mut self, index: usize) -> Place<'_> {
+        Place { path: format!("{}[{index}]", self.path), faults: self.faults }
+    }
+
+    fn refuse_if(&mut self, broken: bool, message: impl Into<String>) {
+        if broken {
+            self.faults.push(Fault::new(&self.path, message));
+        }
+    }
+
+    fn positive(&mut self, duration: Duration) {
+        self.refuse_if(duration.is_zero(), "must be longer than zero");
+    }
+}

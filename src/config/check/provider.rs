@@ -1,0 +1,144 @@
+//! The rules for one provider and its tools.
+
+use std::collections::HashSet;
+
+use super::{NAME_RULE, Place, headers, is_name, is_name_char};
+use crate::config::provider::SIGNING_ALGORITHMS;
+use crate::config::{
+    CacheRule, Config, Grant, Isolation, OAuth, Protocol, Provider, RateLimit, ToolCache, ToolRule, Transport,
+};
+
+pub(super) fn check(provider: &Provider, config: &Config, mut at: Place) {
+    match &*provider.name {
+        "" => at.key("name").refuse_if(true, "provider.name is required"),
+        name => at.key("name").refuse_if(!is_name(name), format!("provider.name {NAME_RULE}")),
+    }
+    match provider.transport {
+        Transport::Stdio => local(provider, &mut at),
+        Transport::StreamableHttp | Transport::Sse => remote(provider, config, &mut at),
+    }
+    let mut prefix = provider.prefix.iter().flat_map(|prefix| prefix.chars());
+    let fits = prefix.all(|c| is_name_char(c) || config.naming.separator.contains(c));
+    at.key("prefix").refuse_if(!fits, format!(r#"{NAME_RULE}, or be "" for no prefix"#));
+    at.key("timeout").positive(provider.timeout);
+    at.key("maxTimeout").positive(provider.max_timeout);
+    for (index, status) in provider.rest_on.status.iter().enumerate() {
+        let error = (400..600).contains(status);
+        at.key("restOn")
+            .key("status")
+            .index(index)
+            .refuse_if(!error, "must be an HTTP status from 400 to 599");
+    }
+    let matches_all = provider.rest_on.message.as_ref().is_some_and(|pattern| pattern.0.is_match(""));
+    at.key("restOn")
+        .key("message")
+        .refuse_if(matches_all, "matches any error, so calls that ran would run again");
+    for (index, glob) in provider.deny.iter().enumerate() {
+        if let Err(error) = globset::Glob::new(glob) {
+            at.key("deny").index(index).refuse_if(true, format!("is not a valid glob ({})", error.kind()));
+        }
+    }
+    limits(provider.cache, provider.rate_limit, &mut at);
+    tools(provider.tools.as_deref().unwrap_or_default(), at.key("tools"));
+}
+
+fn local(provider: &Provider, at: &mut Place) {
+    let command = provider.command.as_deref().unwrap_or_default();
+    at.key("command").refuse_if(command.is_empty(), "provider.command is required when transport is stdio");
+    let nul = "cannot hold a NUL character";
+    at.key("command").refuse_if(command.contains('\0'), nul);
+    at.key("args").refuse_if(provider.args.iter().any(|arg| arg.contains('\0')), nul);
+    let mut env = at.key("env");
+    for (name, value) in &provider.env {
+        let mut at = env.key(name);
+        at.refuse_if(
+            name.is_empty() || name.contains(['=', '\0']),
+            r#"is not a variable's name, such as "API_KEY""#,
+        );
+        at.refuse_if(value.written_text().any(|text| text.contains('\0')), nul);
+    }
+    for (key, set) in [
+        ("headers", !provider.headers.is_empty()),
+        ("forwardHeaders", !provider.forward_headers.is_empty()),
+        ("tls", provider.tls.is_some()),
+        ("oauth", provider.oauth.is_some()),
+    ] {
+        at.key(key).refuse_if(set, "needs a provider with a url; a stdio provider takes credentials in env");
+    }
+}
+
+fn remote(provider: &Provider, config: &Config, at: &mut Place) {
+    let required = "provider.url is required when transport is sse or streamable-http";
+    at.key("url").refuse_if(provider.url.is_none(), required);
+    headers::check(provider, config, at);
+    at.key("cwd").refuse_if(provider.cwd.is_some(), "applies only to a stdio provider");
+    at.key("isolation")
+        .refuse_if(provider.isolation == Isolation::Session, "applies only to a stdio provider");
+    let impossible = provider.transport == Transport::Sse && provider.protocol == Protocol::Modern;
+    at.key("protocol").refuse_if(impossible, "the modern protocol has no sse transport; use streamable-http");
+    if let Some(tls) = &provider.tls {
+        at.key("tls")
+            .refuse_if(tls.cert.is_some() != tls.key.is_some(), "give both cert and key, or neither");
+    }
+    if let Some(settings) = &provider.oauth {
+        oauth(settings, at.key("oauth"));
+    }
+}
+
+fn oauth(oauth: &OAuth, mut at: Place) {
+    let (secret, key) = (oauth.client_secret.is_some(), oauth.private_key.is_some());
+    let machine = oauth.grant == Grant::ClientCredentials;
+    let needs_id = oauth.client_id.is_none() && (machine || secret);
+    at.key("clientId").refuse_if(needs_id, "is required for client_credentials, and with a clientSecret");
+    at.key("clientSecret")
+        .refuse_if(machine && !secret && !key, "client_credentials needs a clientSecret or a privateKey");
+    at.key("privateKey").refuse_if(secret && key, "give a clientSecret or a privateKey, not both");
+    at.key("privateKey").refuse_if(key && !machine, "applies only to client_credentials");
+    if let Some(algorithm) = &oauth.signing_algorithm {
+        let mut at = at.key("signingAlgorithm");
+        at.refuse_if(!key, "applies only with a privateKey");
+        let known = SIGNING_ALGORITHMS.contains(&algorithm.as_str());
+        at.refuse_if(!known, format!("expected one of {}", SIGNING_ALGORITHMS.join(", ")));
+    }
+    let unfit =
+        oauth.client_metadata_url.as_ref().is_some_and(|url| url.scheme() != "https" || url.path() == "/");
+    at.key("clientMetadataUrl").refuse_if(unfit, "must be an https:// URL with a path");
+    for (index, scope) in oauth.scopes.iter().enumerate() {
+        let single = !scope.is_empty() && scope.bytes().all(|byte| byte.is_ascii_graphic());
+        at.key("scopes").index(index).refuse_if(!single, "must be one scope, with no spaces");
+    }
+}
+
+fn tools(rules: &[ToolRule], mut list: Place) {
+    let (mut upstreams, mut names) = (HashSet::new(), HashSet::new());
+    for (index, rule) in rules.iter().enumerate() {
+        let mut at = list.index(index);
+        if rule.upstream.is_empty() {
+            at.key("upstream").refuse_if(true, "tools[].upstream is required");
+        } else if !upstreams.insert(&rule.upstream) {
+            at.key("upstream")
+                .refuse_if(true, "this tool is already listed; a tool has one rule and one name");
+        } else if rule.enabled && !names.insert(rule.alias.as_ref().unwrap_or(&rule.upstream)) {
+            at.key("alias")
+                .refuse_if(true, "an earlier tool has the same name; give one of them another alias");
+        }
+        if let Some(alias) = &rule.alias {
+            at.key("alias").refuse_if(!is_name(alias), format!("tools[].alias {NAME_RULE}"));
+        }
+        if let Some(timeout) = rule.timeout {
+            at.key("timeout").positive(timeout);
+        }
+        let cache = if let Some(ToolCache::On(cache)) = rule.cache { Some(cache) } else { None };
+        limits(cache, rule.rate_limit, &mut at);
+    }
+}
+
+fn limits(cache: Option<CacheRule>, rate_limit: Option<RateLimit>, at: &mut Place) {
+    if let Some(cache) = cache {
+        at.key("cache").key("ttl").positive(cache.ttl);
+    }
+    if let Some(limit) = rate_limit {
+        let too_short = (limit.per / limit.requests.get()).is_zero();
+        at.key("rateLimit").key("per").refuse_if(too_short, "must be at least a nanosecond for each request");
+    }
+}

@@ -1,0 +1,115 @@
+//! Lays `UMCP_*` variables and then flags over the file's settings.
+
+use figment::Figment;
+use figment::providers::{Env, Serialized};
+use serde_json::{Map, Value};
+
+use super::ServerTransport;
+use super::decode::folded;
+use super::error::Fault;
+
+/// The settings that a variable can hold, as one value each.
+pub(super) const SCALARS: &[&str] = &[
+    "server.transport",
+    "server.host",
+    "server.port",
+    "server.path",
+    "server.drainTimeout",
+    "server.maxMessageSize",
+    "server.maxBytesInFlight",
+    "server.maxSessions",
+    "server.maxConnections",
+    "server.requestTimeout",
+    "server.sessionIdleTimeout",
+    "server.questionTimeout",
+    "server.auth",
+    "server.auth.bearer",
+    "server.auth.bearer.file",
+    "server.auth.bearer.dir",
+    "server.auth.bearer.env",
+    "admin.host",
+    "admin.port",
+    "naming.separator",
+    "logging.arguments",
+    "lockFile",
+    "cache.maxSize",
+    "debug.socket",
+];
+
+/// The settings that a variable can hold as `a,b` or `["a","b"]`.
+pub(super) const LISTS: &[&str] = &["server.allowedOrigins", "server.allowedHosts", "debug.revealHeaders"];
+
+/// The settings given as flags, which win over all others.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Overrides {
+    pub transport: Option<ServerTransport>,
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub path: Option<String>,
+    pub admin_host: Option<String>,
+    pub admin_port: Option<u16>,
+}
+
+/// One value from outside the file.
+pub(super) struct Setting {
+    pub key: &'static str,
+    /// The variable or flag that it came from.
+    pub origin: String,
+    value: Value,
+}
+
+impl Setting {
+    /// Reads the variable `UMCP_<name>`, unless it is empty or names no setting.
+    pub(super) fn from_variable(name: &str, text: &str) -> Option<Self> {
+        let wanted = folded(&name.replace("__", "."));
+        let key = *SCALARS.iter().chain(LISTS).find(|key| folded(key) == wanted)?;
+        let text = Some(text.trim()).filter(|text| !text.is_empty())?;
+        let value = if LISTS.contains(&key) {
+            let items = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')).unwrap_or(text);
+            items
+                .split(',')
+                .map(|item| item.trim().trim_matches('"'))
+                .filter(|item| !item.is_empty())
+                .collect()
+        } else {
+            // Kept as text: guessing at a type would turn the token `007` into 7.
+            text.into()
+        };
+        Some(Self { key, origin: format!("UMCP_{}", name.to_ascii_uppercase()), value })
+    }
+}
+
+/// The process's variables and then the flags, in the order in which they apply.
+pub(super) fn settings(flags: &Overrides) -> Vec<Setting> {
+    let variables = Env::prefixed("UMCP_");
+    let mut settings: Vec<_> =
+        variables.iter().filter_map(|(name, text)| Setting::from_variable(name.as_str(), &text)).collect();
+    settings.sort_by_key(|setting| setting.key);
+    let flags = [
+        ("server.transport", "--transport", serde_json::json!(flags.transport)),
+        ("server.host", "--host", flags.host.clone().into()),
+        ("server.port", "--port", flags.port.into()),
+        ("server.path", "--path", flags.path.clone().into()),
+        ("admin.host", "--admin-host", flags.admin_host.clone().into()),
+        ("admin.port", "--admin-port", flags.admin_port.into()),
+    ];
+    let given = flags.into_iter().filter(|(.., value)| !value.is_null());
+    settings.extend(given.map(|(key, flag, value)| Setting { key, origin: flag.into(), value }));
+    settings
+}
+
+pub(super) fn merge(mut file: Map<String, Value>, settings: &[Setting]) -> Result<Value, Fault> {
+    // figment sorts keys, and the order of categories decides who keeps a contested name.
+    let categories = file.remove("categories");
+    let mut layers = Figment::from(Serialized::defaults(file));
+    for Setting { key, value, .. } in settings {
+        // A token has one source, so a later layer's replaces the earlier one's and is not merged into it.
+        if key.starts_with("server.auth.") {
+            layers = layers.merge(Serialized::default("server.auth", ()));
+        }
+        layers = layers.merge(Serialized::default(key, value));
+    }
+    let mut merged: Map<_, _> = layers.extract().map_err(|error| Fault::of_file(error.kind.to_string()))?;
+    merged.extend(categories.map(|categories| ("categories".to_owned(), categories)));
+    Ok(merged.into())
+}

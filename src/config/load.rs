@@ -1,0 +1,127 @@
+//! Finds and reads the config file, and takes it through layers, types and checks.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use super::decode::{Decoded, decode};
+use super::error::{ConfigError, Fault, is_within};
+use super::layers::{self, Overrides, Setting};
+use super::syntax::Format;
+use super::{Config, check, resolve};
+
+const MAX_FILE_MIB: u64 = 4;
+const DEFAULT_PATH: &str = ".config/umcp/umcp.jsonc";
+pub(super) const DEFAULT_FILE: &str = include_str!("default.jsonc");
+
+/// Where a config comes from. Loading it again picks up the file's changes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Source {
+    /// `None` means `UMCP_CONFIG`, else the default file, which is created when it is missing.
+    pub path: Option<PathBuf>,
+    pub overrides: Overrides,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub config: Config,
+    /// Absolute, with links left as they are, so that it follows a ConfigMap's swap.
+    pub path: PathBuf,
+    pub created: bool,
+}
+
+pub fn load(source: &Source) -> Result<Loaded, ConfigError> {
+    let from_variable = || std::env::var_os("UMCP_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let (path, created) = match source.path.clone().or_else(from_variable) {
+        Some(path) => (std::path::absolute(&path).unwrap_or(path), false),
+        None => default_file()?,
+    };
+    let folder = path.parent().unwrap_or(&path);
+    let document = read(&path).and_then(|text| Format::of(&path)?.parse(&text)).map_err(|fault| vec![fault]);
+    match document.and_then(|document| build(document, folder, &layers::settings(&source.overrides))) {
+        Ok(config) => Ok(Loaded { config, path, created }),
+        Err(faults) => Err(ConfigError { path, faults }),
+    }
+}
+
+/// Loads a config that has no file, with variables and flags laid over it as usual.
+pub fn load_text(text: &str, format: Format, overrides: &Overrides) -> Result<Config, ConfigError> {
+    let folder = std::env::current_dir().unwrap_or_default();
+    let document = format.parse(text).map_err(|fault| vec![fault]);
+    document
+        .and_then(|document| build(document, &folder, &layers::settings(overrides)))
+        .map_err(|faults| ConfigError { path: "(built in)".into(), faults })
+}
+
+pub(super) fn build(
+    mut file: Map<String, Value>,
+    folder: &Path,
+    settings: &[Setting],
+) -> Result<Config, Vec<Fault>> {
+    file.shift_remove("$schema");
+    let mut document = layers::merge(file, settings).map_err(|fault| vec![fault])?;
+    resolve::transports(&mut document);
+    let Decoded { value, mut faults, damaged } = decode::<Config>(&document);
+    let checked = value.iter().flat_map(check::all);
+    faults.extend(checked.filter(|fault| !damaged.iter().any(|path| is_within(&fault.at, path))));
+    for fault in &mut faults {
+        if let Some(setting) = settings.iter().rfind(|setting| is_within(&fault.at, setting.key)) {
+            fault.message += &format!(" (set by {})", setting.origin);
+        }
+    }
+    value.filter(|_| faults.is_empty()).map(|config| resolve::finish(config, folder)).ok_or(faults)
+}
+
+fn read(path: &Path) -> Result<String, Fault> {
+    let limit = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(|error| {
+        Fault::of_file(match error.kind() {
+            io::ErrorKind::NotFound => "the file does not exist; check --config and UMCP_CONFIG".to_owned(),
+            _ => format!("cannot read the file: {error}"),
+        })
+    })?;
+    if bytes.len() as u64 > limit {
+        return Err(Fault::of_file(format!("the file is larger than the limit of {MAX_FILE_MIB} MiB")));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = memchr::memchr_iter(b'\n', valid).count() + 1;
+        Fault::of_file(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+/// The default file's path, and whether it had to be created.
+fn default_file() -> Result<(PathBuf, bool), ConfigError> {
+    let refusal = |path, cause: &dyn std::fmt::Display| {
+        let message =
+            format!("cannot create the default config ({cause}); name a file with --config or UMCP_CONFIG");
+        ConfigError { path, faults: vec![Fault::of_file(message)] }
+    };
+    let home =
+        std::env::home_dir().ok_or_else(|| refusal(Path::new("~").join(DEFAULT_PATH), &"HOME is not set"))?;
+    let path = home.join(DEFAULT_PATH);
+    if path.symlink_metadata().is_ok() {
+        return Ok((path, false));
+    }
+    match create(&path) {
+        Ok(created) => Ok((path, created)),
+        Err(error) => Err(refusal(path, &error)),
+    }
+}
+
+/// The file appears whole or not at all, since a desktop agent may start several copies of umcp at once.
+/// Like every temporary file it is private to its owner, which suits a file that will hold keys.
+fn create(path: &Path) -> io::Result<bool> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(DEFAULT_FILE.as_bytes())?;
+    match file.persist_noclobber(path) {
+        Ok(_) => Ok(true),
+        Err(failed) if failed.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(failed) => Err(failed.error),
+    }
+}

@@ -1,0 +1,86 @@
+//! Fills in what a config leaves implicit, so that no other module has to: transports and absolute paths.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Auth, Config, DebugSocket, Provider, Transport, Value};
+
+/// Gives each provider of the document a `transport`.
+pub(super) fn transports(document: &mut serde_json::Value) {
+    let categories = document.get_mut("categories").and_then(|all| all.as_object_mut());
+    let lists =
+        categories.into_iter().flatten().filter_map(|(_, one)| one.get_mut("providers")?.as_array_mut());
+    for provider in lists.flatten().filter(|provider| provider.is_object() && provider["transport"].is_null())
+    {
+        let remote = !provider["url"].is_null() && provider["command"].is_null();
+        provider["transport"] =
+            if remote { Transport::StreamableHttp } else { Transport::Stdio }.as_str().into();
+    }
+}
+
+pub(super) fn finish(mut config: Config, folder: &Path) -> Config {
+    let (base, server) = (Base(folder), &mut config.server);
+    server.max_bytes_in_flight = server.max_bytes_in_flight.max(server.max_message_size.saturating_mul(2));
+    for host in [&mut server.host, &mut config.admin.host] {
+        *host = unbracketed(host).to_owned();
+    }
+    for origin in &mut server.allowed_origins {
+        *origin = origin.trim_end_matches('/').to_ascii_lowercase();
+    }
+    if let Some(Auth::Bearer(token)) = &mut server.auth {
+        base.value(token);
+    }
+    if let Some(DebugSocket::At(path)) = &mut config.debug.socket {
+        base.path(path);
+    }
+    config.lock_file.iter_mut().for_each(|path| base.path(path));
+    config.providers.iter_mut().for_each(|provider| base.provider(Arc::make_mut(provider)));
+    config
+}
+
+/// An IPv6 address may be written as in a URL.
+pub(super) fn unbracketed(host: &str) -> &str {
+    host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host)
+}
+
+/// The folder that relative paths start at.
+struct Base<'a>(&'a Path);
+
+impl Base<'_> {
+    fn path(&self, path: &mut PathBuf) {
+        let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+        *path = in_home.unwrap_or_else(|| self.0.join(&path)).components().collect();
+    }
+
+    fn value(&self, value: &mut Value) {
+        match value {
+            Value::File { path, .. } | Value::Dir { path, .. } => self.path(path),
+            Value::Pool(members) => members.iter_mut().for_each(|member| self.value(member)),
+            Value::Literal { .. } | Value::Env { .. } => {}
+        }
+    }
+
+    fn provider(&self, provider: &mut Provider) {
+        let mut values: Vec<_> = provider.headers.values_mut().chain(provider.env.values_mut()).collect();
+        let mut paths = vec![&mut provider.cwd];
+        if let Some(tls) = &mut provider.tls {
+            paths.extend([&mut tls.ca, &mut tls.cert, &mut tls.key]);
+        }
+        if let Some(oauth) = &mut provider.oauth {
+            values.extend(
+                [&mut oauth.client_id, &mut oauth.client_secret, &mut oauth.private_key]
+                    .into_iter()
+                    .flatten(),
+            );
+            paths.push(&mut oauth.token_store);
+        }
+        values.into_iter().for_each(|value| self.value(value));
+        paths.into_iter().flatten().for_each(|path| self.path(path));
+        // A bare name is left for the search of PATH.
+        if let Some(command) = provider.command.as_mut().filter(|command| command.contains('/')) {
+            let mut path = PathBuf::from(&*command);
+            self.path(&mut path);
+            *command = path.to_string_lossy().into_owned();
+        }
+    }
+}
