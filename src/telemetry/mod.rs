@@ -9,19 +9,24 @@ pub mod metrics;
 mod outcome;
 
 pub mod redact;
+pub mod spans;
 pub mod tap;
 
 use std::time::Duration;
 
 pub use context::CallContext;
 pub use log::Level;
+use log::libraries::Messages;
 pub use metrics::{ProviderMetrics, ToolMetrics};
 pub use outcome::{Category, Outcome};
+pub use spans::{ClientInfo, ClientSpan, Incoming, ServerInfo, ServerSpan, SpanError, SpanHandle, Transport};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::SubscriberExt;
 
 /// How long a flush waits for a reader of stderr that has stopped reading.
 const LOG_PATIENCE: Duration = Duration::from_secs(2);
+/// How long shutdown waits for a collector to take the last spans.
+const SPAN_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -39,8 +44,13 @@ pub struct Telemetry(());
 pub fn init(options: Options) -> Telemetry {
     log::start(options.level);
     log::libraries::report_panics();
-    let subscriber =
-        tracing_subscriber::registry().with(log::libraries::Messages).with(filter_fn(log::libraries::wanted));
+    let wanted =
+        |callsite: &tracing::Metadata<'_>| spans::is_ours(callsite) || log::libraries::wanted(callsite);
+
+    // The SDK warns of bad variables while it reads them, before its own layer exists.
+    let early = tracing_subscriber::registry().with(Messages).with(filter_fn(wanted));
+    let recorder = tracing::subscriber::with_default(early, || options.spans.then(spans::start).flatten());
+    let subscriber = tracing_subscriber::registry().with(recorder).with(Messages).with(filter_fn(wanted));
     let _ = tracing::subscriber::set_global_default(subscriber);
     Telemetry(())
 }
@@ -57,6 +67,7 @@ impl Telemetry {
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
+        spans::stop(SPAN_PATIENCE);
         self.flush();
     }
 }

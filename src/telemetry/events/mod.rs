@@ -118,4 +118,6 @@ areas! {
     calls,
 
     exchanges,
+
+    telemetry,
 }

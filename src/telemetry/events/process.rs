@@ -54,9 +54,4 @@ events! {
         thread: Option<&'a str>,
         backtrace: Option<&'a dyn Display>,
     }
-
-    /// The reader of stderr is back after falling behind, and missed `count` lines.
-    LogsDropped: Warn, "telemetry.logs_dropped", "Dropped log lines while stderr was not read" {
-        count: u64,
-    }
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::telemetry::{Category, Level, Outcome};
+use crate::telemetry::{Category, Level, Outcome, redact};
 
 /// The bytes of a string that a line keeps.
 pub const MAX_TEXT: usize = 8192;
@@ -30,7 +30,13 @@ pub struct Arguments<'a>(pub &'a [u8]);
 
 impl Field for Arguments<'_> {
     fn write(&self, out: &mut Vec<u8>) {
-        "[REDACTED]".write(out);
+        let start = out.len();
+        redact::arguments(self.0, out);
+        if !out[start..].iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
+            // In compact JSON these characters stand only inside strings, where an escape means the same.
+            let json = out.split_off(start);
+            String::from_utf8_lossy(&json).chars().for_each(|c| printable(c, out));
+        }
     }
 }
 
@@ -58,7 +64,7 @@ impl Field for serde_json::Value {
 impl Field for str {
     fn write(&self, out: &mut Vec<u8>) {
         // Scrubbing comes first: a cut could leave half a secret that no longer matches.
-        let text = self;
+        let text = redact::text(self);
         let kept = text.floor_char_boundary(MAX_TEXT);
         out.push(b'"');
         escape(&text[..kept], out);
@@ -72,8 +78,7 @@ impl Field for str {
 /// Escapes what JSON requires, and what a terminal would obey or a reader would split lines at.
 fn escape(text: &str, out: &mut Vec<u8>) {
     // No early exit, so that the compiler checks many bytes at a time.
-    let plain =
-        text.bytes().fold(true, |all, b| all & (b' '..0x7f).contains(&b) & (b != b'"') & (b != b'\\'));
+    let plain = text.bytes().fold(true, |all, b| all & is_plain(b) & (b != b'"') & (b != b'\\'));
     if plain {
         return out.extend_from_slice(text.as_bytes());
     }
@@ -84,6 +89,10 @@ fn escape(text: &str, out: &mut Vec<u8>) {
             _ => printable(c, out),
         }
     }
+}
+
+fn is_plain(byte: u8) -> bool {
+    (b' '..=b'~').contains(&byte)
 }
 
 fn printable(c: char, out: &mut Vec<u8>) {

@@ -11,6 +11,7 @@ use tracing_subscriber::layer::Context;
 
 use super::Level;
 use crate::telemetry::events::ProcessPanicked;
+use crate::telemetry::redact;
 
 pub fn report_panics() {
     std::panic::set_hook(Box::new(|panic| {
@@ -33,6 +34,8 @@ fn level(callsite: &Metadata<'_>) -> Option<Level> {
     const CHATTY: [&str; 6] = ["h2", "hyper", "opentelemetry", "reqwest", "tonic", "tower"];
     match *callsite.level() {
         tracing::Level::ERROR => Some(Level::Error),
+        // Said once per lost batch; `telemetry.export_failed` says it once per outage.
+        tracing::Level::WARN if callsite.name().starts_with("Export.Failed") => Some(Level::Debug),
         tracing::Level::WARN => Some(Level::Warn),
         tracing::Level::TRACE => None,
         _ if CHATTY.iter().any(|name| callsite.target().starts_with(name)) => None,
@@ -73,6 +76,7 @@ impl Visit for Said {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
             "message" => self.message.push_str(value),
+            name if redact::is_secret_name(name) => self.fields.push((name, redact::REDACTED.into())),
             name => self.fields.push((name, value.to_owned())),
         }
     }
