@@ -4,9 +4,9 @@ use figment::Figment;
 use figment::providers::{Env, Serialized};
 use serde_json::{Map, Value};
 
-use super::ServerTransport;
 use super::decode::folded;
 use super::error::Fault;
+use super::{McpLogLevel, ServerTransport};
 
 /// The settings that a variable can hold, as one value each.
 pub(super) const SCALARS: &[&str] = &[
@@ -31,6 +31,7 @@ pub(super) const SCALARS: &[&str] = &[
     "admin.port",
     "naming.separator",
     "logging.arguments",
+    "logging.serverLevel",
     "lockFile",
     "cache.maxSize",
     "debug.socket",
@@ -48,6 +49,7 @@ pub struct Overrides {
     pub path: Option<String>,
     pub admin_host: Option<String>,
     pub admin_port: Option<u16>,
+    pub server_log_level: Option<McpLogLevel>,
 }
 
 /// One value from outside the file.
@@ -92,6 +94,7 @@ pub(super) fn settings(flags: &Overrides) -> Vec<Setting> {
         ("server.path", "--path", flags.path.clone().into()),
         ("admin.host", "--admin-host", flags.admin_host.clone().into()),
         ("admin.port", "--admin-port", flags.admin_port.into()),
+        ("logging.serverLevel", "--server-log-level", serde_json::json!(flags.server_log_level)),
     ];
     let given = flags.into_iter().filter(|(.., value)| !value.is_null());
     settings.extend(given.map(|(key, flag, value)| Setting { key, origin: flag.into(), value }));

@@ -206,15 +206,40 @@ impl Default for Naming {
 
 /// What the log holds.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Logging {
     /// Whether a call's arguments are logged, redacted and cut short.
     pub arguments: bool,
+    /// Asks upstreams for their own log messages from this level up, and writes them as events.
+    pub server_level: Option<McpLogLevel>,
+}
+
+/// The levels of MCP's log messages, least severe first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum McpLogLevel {
+    Debug,
+    Info,
+    Notice,
+    #[value(alias = "warn")]
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+impl McpLogLevel {
+    pub fn as_str(self) -> &'static str {
+        ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"][self as usize]
+    }
 }
 
 impl Default for Logging {
     fn default() -> Self {
-        Self { arguments: true }
+        Self { arguments: true, server_level: None }
     }
 }
 

@@ -59,7 +59,13 @@ fn yaml(text: &str) -> Result<Document, Fault> {
         reject_unsupported_tags: true,
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let cause = match &error {
+            // The "tag" is most often a password that starts with "!".
+            serde_saphyr::Error::UnsupportedTag { location, .. } => {
+                format!("a value that starts with ! needs quotes at line {}", location.line())
+            }
+            _ => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        };
         Fault::of_file(format!("invalid YAML: {cause}"))
     })
 }
