@@ -1,0 +1,64 @@
+//! The flags that several commands share, and the loading of the config that they name.
+
+use std::path::PathBuf;
+
+use super::Failure;
+use crate::config::{self, Loaded, McpLogLevel, Overrides, ServerTransport, Source};
+use crate::telemetry::events::{ConfigCreated, ConfigInvalid, ConfigLoaded};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct ConfigFlags {
+    /// The config, in JSONC or YAML [default: $UMCP_CONFIG, else ~/.config/umcp/umcp.jsonc]
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[arg(from_global)]
+    server_log_level: Option<McpLogLevel>,
+}
+
+impl ConfigFlags {
+    pub fn source(&self) -> Source {
+        let overrides = Overrides { server_log_level: self.server_log_level, ..Overrides::default() };
+        Source { path: self.config.clone(), overrides }
+    }
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct AddressFlags {
+    /// How the agent connects [default: http]
+    #[arg(long)]
+    transport: Option<ServerTransport>,
+    /// The address to listen on; anything but loopback needs server.auth [default: 127.0.0.1]
+    #[arg(long)]
+    host: Option<String>,
+    /// The port to listen on; 0 takes a free one [default: 8787]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The URL path of the MCP endpoint [default: /mcp]
+    #[arg(long)]
+    path: Option<String>,
+    /// The address for /metrics, /healthz and /readyz [default: 127.0.0.1]
+    #[arg(long, value_name = "HOST")]
+    admin_host: Option<String>,
+    /// Their port [default: 9464, and none with --transport stdio]
+    #[arg(long, value_name = "PORT")]
+    admin_port: Option<u16>,
+}
+
+impl AddressFlags {
+    pub fn overrides(&self, server_log_level: Option<McpLogLevel>) -> Overrides {
+        let Self { transport, host, port, path, admin_host, admin_port } = self.clone();
+        Overrides { transport, host, port, path, admin_host, admin_port, server_log_level }
+    }
+}
+
+/// Loads the config and logs how that went.
+pub fn load_config(source: &Source) -> Result<Loaded, Failure> {
+    let loaded = config::load(source)
+        .inspect_err(|error| ConfigInvalid { config_path: &error.path, details: &error.details() }.emit())?;
+    let Loaded { config, path, created } = &loaded;
+    if *created {
+        ConfigCreated { config_path: path }.emit();
+    }
+    ConfigLoaded { config_path: path, categories: config.category_count(), created: *created }.emit();
+    Ok(loaded)
+}

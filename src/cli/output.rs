@@ -1,0 +1,16 @@
+//! Writes results to stdout.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use super::Failure;
+
+/// Prints `text` and a newline. A reader that has gone, as `head` does, is no failure.
+pub fn line(text: impl Display) -> Result<(), Failure> {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new(format_args!("cannot write to stdout: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
