@@ -54,7 +54,6 @@ struct Cli {
     debug: bool,
     /// Ask upstreams for their own log messages from this level up, and write them as events
     #[arg(long, global = true, help_heading = "Logging", value_name = "LEVEL", ignore_case = true)]
-    #[expect(dead_code, reason = "the commands that connect to upstreams take it with `from_global`")]
     server_log_level: Option<McpLogLevel>,
 }
 
