@@ -238,7 +238,7 @@ impl<'a> Scanner<'a> {
 /// One bit for each of the first 32 bytes that is a quote, a backslash or a control character.
 #[inline]
 fn stops_in(text: &[u8]) -> u32 {
-    let block = u8x32::new(text.first_chunk().copied().unwrap_or_else(|| {
+    let block = u8x32::from_array(text.first_chunk().copied().unwrap_or_else(|| {
         let mut padded = [b' '; 32];
         padded[..text.len()].copy_from_slice(text);
         padded
@@ -261,6 +261,19 @@ pub fn string(value: &[u8]) -> Option<Cow<'_, str>> {
         serde_json::from_slice::<String>(value).ok().map(Cow::Owned)
     } else {
         std::str::from_utf8(content).ok().map(Cow::Borrowed)
+    }
+}
+
+/// What stands between the quotes of a string, in the one spelling that has no needless escape.
+pub fn unescaped(quoted: &[u8]) -> Cow<'_, [u8]> {
+    let inner = |text: &[u8]| 1..text.len().saturating_sub(1);
+    let content = quoted.get(inner(quoted)).unwrap_or_default();
+    match content.contains(&b'\\').then(|| string(quoted)).flatten() {
+        Some(text) => {
+            let quoted = super::encode(&text);
+            Cow::Owned(quoted[inner(&quoted)].to_vec())
+        }
+        None => Cow::Borrowed(content),
     }
 }
 

@@ -1,6 +1,28 @@
 //! The protocol's bytes: JSON-RPC envelopes over borrowed buffers, SSE, `Mcp-*` headers and versions. No I/O.
 
+pub mod body;
+mod canonical;
+mod capabilities;
+pub mod headers;
 pub mod json;
+pub mod lines;
+pub mod message;
+pub mod meta;
+mod method;
+mod object;
 mod rope;
+mod rpc_error;
+pub mod sse;
+#[cfg(test)]
+mod tests;
+mod version;
 
+pub use canonical::canonical;
+pub use capabilities::{Abilities, Capabilities};
+pub use message::Message;
+pub use meta::LogLevel;
+pub use method::Method;
+pub use object::Object;
 pub use rope::{Rope, Writer, encode};
+pub use rpc_error::{RpcError, code};
+pub use version::Version;

@@ -144,20 +144,21 @@ impl Writer {
         self
     }
 
-    /// Appends `[a,b,…]`.
-    pub fn array<T>(
-        &mut self,
-        items: impl IntoIterator<Item = T>,
-        mut write: impl FnMut(&mut Self, T),
-    ) -> &mut Self {
-        self.raw("[");
-        for (n, item) in items.into_iter().enumerate() {
-            if n > 0 {
-                self.raw(",");
-            }
-            write(self, item);
+    /// Appends a closing bracket, in place of the comma after the last member or element.
+    pub fn close(&mut self, bracket: &str) -> &mut Self {
+        self.tail.pop_if(|last| *last == b',');
+        self.raw(bracket)
+    }
+
+    /// A JSON array of values that are JSON already.
+    pub fn list(elements: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Bytes {
+        let mut writer = Self::new();
+        writer.raw("[");
+        for element in elements {
+            writer.raw(element).raw(",");
         }
-        self.raw("]")
+        writer.close("]");
+        writer.tail.into()
     }
 
     pub fn finish(mut self) -> Rope {

@@ -1,0 +1,114 @@
+//! Splits an HTTP response body into messages. Servers mislabel their bodies, so the first byte decides what it is.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::json;
+use super::lines::{Line, Lines};
+use super::sse::{self, Event, Resume, TooLarge};
+
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
+#[derive(Debug)]
+pub struct Decoder {
+    state: State,
+    limit: usize,
+    length: Option<usize>,
+}
+
+#[derive(Debug)]
+enum State {
+    Unknown(BytesMut),
+    /// One JSON value. Until its first line has ended (`unbroken` bytes so far), it may yet be one value a line.
+    Json {
+        text: BytesMut,
+        unbroken: Option<usize>,
+    },
+    JsonLines(Lines),
+    Events(sse::Decoder),
+}
+
+impl Decoder {
+    /// `length` is the body's, where it is known.
+    pub fn new(limit: usize, length: Option<usize>) -> Self {
+        Self { state: State::Unknown(BytesMut::new()), limit, length }
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        match &mut self.state {
+            State::Unknown(text) => text.extend_from_slice(chunk),
+            State::Json { text, .. } => {
+                text.reserve(self.length.unwrap_or(0).min(self.limit).saturating_sub(text.len()));
+                text.extend_from_slice(chunk);
+            }
+            State::JsonLines(lines) => lines.buffer().extend_from_slice(chunk),
+            State::Events(events) => events.push(chunk),
+        }
+    }
+
+    /// The memory that the message being read takes, or is about to.
+    pub fn buffered(&self) -> usize {
+        match &self.state {
+            State::Unknown(text) => text.len(),
+            State::Json { text, .. } => self.length.unwrap_or(text.len()),
+            State::JsonLines(lines) => lines.buffered(),
+            State::Events(events) => events.buffered(),
+        }
+    }
+
+    pub fn resume(&self) -> Option<&Resume> {
+        if let State::Events(events) = &self.state { Some(&events.resume) } else { None }
+    }
+
+    pub fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
+        let too_large = TooLarge(self.limit);
+        match &mut self.state {
+            State::Unknown(text) if BOM.starts_with(text) => return Ok(None),
+            State::Unknown(text) => {
+                text.advance(if text.starts_with(BOM) { BOM.len() } else { 0 });
+                text.advance(text.len() - text.trim_ascii_start().len());
+                self.state = match text.first() {
+                    None => return Ok(None),
+                    Some(b'{' | b'[') => {
+                        State::Json { text: text.split(), unbroken: self.length.is_none().then_some(0) }
+                    }
+                    Some(_) => State::Events(sse::Decoder::new(text.split(), self.limit)),
+                };
+            }
+            State::Json { text, unbroken } => {
+                let seen = unbroken.unwrap_or(text.len());
+                let end = memchr::memchr(b'\n', &text[seen..]).map(|end| seen + end);
+                *unbroken = unbroken.filter(|_| end.is_none()).map(|_| text.len());
+                if !end.is_some_and(|end| json::validate(&text[..end]).is_ok()) {
+                    return if self.buffered() > self.limit { Err(too_large) } else { Ok(None) };
+                }
+                let mut lines = Lines::new(self.limit);
+                *lines.buffer() = text.split();
+                self.state = State::JsonLines(lines);
+            }
+            State::JsonLines(lines) => loop {
+                match lines.next_line() {
+                    Some(Line::Whole(line)) if line.trim_ascii().is_empty() => {}
+                    Some(Line::Whole(line)) => return Ok(Some(message(line))),
+                    None if !lines.overflowed() => return Ok(None),
+                    _ => return Err(too_large),
+                }
+            },
+            State::Events(events) => return events.next_event(),
+        }
+        self.next_event()
+    }
+
+    /// The message that the body's end completes. An event that was cut off is none.
+    pub fn finish(&mut self) -> Option<Event> {
+        let text = match &mut self.state {
+            State::Json { text, .. } => std::mem::take(text),
+            State::JsonLines(lines) => std::mem::take(lines.buffer()),
+            State::Unknown(_) | State::Events(_) => return None,
+        };
+        (!text.trim_ascii().is_empty()).then(|| message(text.freeze()))
+    }
+}
+
+fn message(data: Bytes) -> Event {
+    Event { kind: Bytes::new(), data }
+}
