@@ -4,6 +4,7 @@ mod demo;
 pub mod dry_run;
 mod failure;
 mod flags;
+mod login;
 pub mod output;
 pub mod serve;
 mod validate;
@@ -67,6 +68,8 @@ enum Command {
     Validate(ConfigFlags),
     /// Connect to every provider and print the tools that would be served
     DryRun(dry_run::Args),
+    /// Sign in to a provider that needs a person's consent once
+    Login(login::Args),
     /// Print the JSON Schema of the config
     #[command(after_help = "Example:\n  umcp schema > umcp.schema.json")]
     Schema,
@@ -101,6 +104,7 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Validate(flags) => validate::run(&flags.source()),
             Self::DryRun(args) => dry_run::run(args).await,
+            Self::Login(args) => login::run(args).await,
             Self::Schema => output::line(format_args!("{:#}", config::schema())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -123,6 +127,7 @@ pub fn run() -> ExitCode {
     let _telemetry = telemetry::init(telemetry::Options { level, spans: command.relays_calls() });
     let result = runtime().map_err(Failure::from).and_then(|runtime| {
         let result = runtime.block_on(command.run());
+        crate::credentials::oauth::finish_refreshes();
         runtime.shutdown_timeout(RUNTIME_PATIENCE);
         result
     });

@@ -1,1 +1,208 @@
-//! The credentials module.
+//! A provider's credentials: read from literals, variables and mounted Secrets, handed out in turn, rested when
+//! the upstream refuses them, and renewed through OAuth. Also the token that agents present to umcp.
+
+mod attempts;
+mod error;
+mod inbound;
+mod key;
+pub mod oauth;
+mod pool;
+mod reader;
+mod refusal;
+mod source;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+pub use attempts::{Attempts, Pick};
+pub use error::{NoKey, SecretError, Step};
+use http::{HeaderMap, StatusCode};
+pub use inbound::Inbound;
+pub use key::{Key, KeyId};
+use oauth::Tokens;
+use parking_lot::Mutex;
+use pool::Pool;
+use reader::{Change, POLL_INTERVAL, Reader};
+pub use refusal::{Grant, Refusal};
+use source::{Source, Use};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    config::Provider,
+    telemetry::{ProviderMetrics, redact},
+};
+
+pub struct Credentials {
+    provider: Arc<Provider>,
+    reader: Arc<Reader>,
+    pool: Mutex<Pool>,
+    /// Why the files are not what the pool holds. Locked after `pool`.
+    problem: Mutex<Option<SecretError>>,
+    oauth: Option<Arc<Tokens>>,
+    /// Without a credential, a 401 or a 429 is no key's fault and is reported as it is.
+    can_be_refused: bool,
+    changes: watch::Sender<()>,
+    /// Wakes the calls that wait for a probe.
+    verdicts: Notify,
+    metrics: Mutex<Option<ProviderMetrics>>,
+    _url_secrets: redact::Held,
+}
+
+/// One key as operators see it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeyState {
+    pub index: usize,
+    /// The header's or variable's name; empty for a provider with no credentials.
+    pub name: String,
+    pub masked: String,
+    /// What is left of its rest; `None` when it is ready.
+    pub resting_for: Option<Duration>,
+    pub reason: Option<Arc<str>>,
+}
+
+impl Credentials {
+    /// Reads the provider's values and holds its secrets for scrubbing. Needs no network and no runtime.
+    pub fn load(provider: &Arc<Provider>) -> Result<Arc<Self>, SecretError> {
+        let credentials = Self::new(provider);
+        credentials.reader.read_here(|change| credentials.install(&change));
+        let problem = credentials.problem.lock().clone();
+        match problem.or_else(|| credentials.oauth.as_ref()?.problem()) {
+            Some(problem) => Err(problem),
+            None => Ok(credentials),
+        }
+    }
+
+    /// Like [`load`](Self::load), but what cannot be read is logged, and requests fail until it can.
+    pub fn load_lenient(provider: &Arc<Provider>) -> Arc<Self> {
+        let credentials = Self::new(provider);
+        credentials.reread_here();
+        credentials
+    }
+
+    fn new(provider: &Arc<Provider>) -> Arc<Self> {
+        let urls = provider.url.iter().chain(provider.oauth.iter().flat_map(|oauth| &oauth.token_url));
+        let headers =
+            provider.headers.iter().map(|(name, value)| Source::new("headers", name, Use::Header, value));
+        let env = provider.env.iter().map(|(name, value)| Source::new("env", name, Use::Text, value));
+        let sources: Vec<_> = headers.chain(env).collect();
+        let oauth = Tokens::new(provider);
+        Arc::new(Self {
+            provider: provider.clone(),
+            can_be_refused: oauth.is_some() || sources.iter().any(Source::is_credential),
+            reader: Reader::new(sources),
+            pool: Mutex::default(),
+            problem: Mutex::default(),
+            oauth,
+            changes: watch::Sender::new(()),
+            verdicts: Notify::new(),
+            metrics: Mutex::default(),
+            _url_secrets: redact::hold_all(urls.flat_map(source::secrets_in)),
+        })
+    }
+
+    /// Follows the files and keeps `umcp_credentials` right, until it is dropped.
+    pub fn watch(self: &Arc<Self>, metrics: ProviderMetrics) -> impl Future<Output = ()> + Send + use<> {
+        *self.metrics.lock() = Some(metrics);
+        self.count_states();
+        let credentials = self.clone();
+        async move {
+            while credentials.can_be_refused || credentials.rests_on_messages() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                credentials.reread().await;
+                credentials.count_states();
+                if let Some(tokens) = &credentials.oauth {
+                    tokens.upkeep().await;
+                }
+            }
+            std::future::pending().await
+        }
+    }
+
+    pub fn attempts(self: &Arc<Self>, pick: Pick) -> Attempts {
+        Attempts::new(self.clone(), pick)
+    }
+
+    pub fn keys(&self) -> Vec<Arc<Key>> {
+        self.pool.lock().keys().cloned().collect()
+    }
+
+    /// Marked as changed whenever keys come or go.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn states(&self) -> Vec<KeyState> {
+        let pool = self.pool.lock();
+        let states = pool.rests().map(|(key, rest)| {
+            let key::Label { name, masked, .. } = key.label();
+            let (resting_for, reason) = rest.map(|rest| (rest.left, rest.reason)).unzip();
+            KeyState { index: key.index(), name, masked, resting_for, reason }
+        });
+        states.collect()
+    }
+
+    /// Whether this answer says that the credential was refused and nothing ran.
+    pub fn refusal(&self, status: StatusCode, headers: &HeaderMap, grant: Grant) -> Option<Refusal> {
+        if !self.can_be_refused || status.is_success() {
+            return None;
+        }
+        let challenge = self.oauth.as_ref().and_then(|tokens| tokens.challenge_in(status, headers, grant));
+        (challenge.is_some() || self.provider.rest_on.status.contains(&status.as_u16()))
+            .then(|| Refusal { challenge, ..Refusal::of_response(status, headers) })
+    }
+
+    /// Whether an error's text matches `restOn.message`.
+    pub fn refusal_in(&self, error_text: &str) -> Option<Refusal> {
+        let pattern = &self.provider.rest_on.message.as_ref()?.0;
+        pattern.is_match(error_text).then(|| Refusal::of_message(pattern.as_str()))
+    }
+
+    pub fn rests_on_messages(&self) -> bool {
+        self.provider.rest_on.message.is_some()
+    }
+
+    async fn reread(self: &Arc<Self>) {
+        let credentials = self.clone();
+        self.reader.read(move |change| credentials.apply(&change)).await;
+    }
+
+    fn reread_here(&self) {
+        self.reader.read_here(|change| self.apply(&change));
+    }
+
+    fn apply(&self, change: &Change) {
+        self.install(change);
+        change.report(&self.provider.id, &self.reader.sources);
+    }
+
+    fn install(&self, change: &Change) {
+        let (sources, values) = (&self.reader.sources, change.now);
+        let keys = values.combinations.iter().enumerate().map(|(index, combination)| {
+            Key::new(index, &combination.entries, sources, &values.sizes, self.oauth.clone())
+        });
+        let keys = keys.collect();
+        let mut pool = self.pool.lock();
+        // Under the lock, so that whoever misses a key in the pool also finds it retired.
+        pool.replace(keys).iter().for_each(|key| key.retired().cancel());
+        *self.problem.lock() = change.problem.cloned();
+        drop(pool);
+        if change.now != change.before {
+            self.changes.send_replace(());
+            self.health_changed();
+        }
+    }
+
+    fn health_changed(&self) {
+        self.verdicts.notify_waiters();
+        self.count_states();
+    }
+
+    fn count_states(&self) {
+        if let Some(metrics) = self.metrics.lock().as_ref() {
+            let pool = self.pool.lock();
+            let resting = pool.rests().filter(|(_, rest)| rest.is_some()).count();
+            metrics.set_credentials(pool.len() - resting, resting);
+        }
+    }
+}

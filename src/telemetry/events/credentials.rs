@@ -30,4 +30,78 @@ events! {
         reason: &'a str,
         for_ms: Duration,
     }
+
+    /// The upstream took a key again after its rest.
+    CredentialRecovered<'a>: Info, "credential.recovered", "Credential is accepted again" {
+        provider_id: &'a str,
+        key: &'a str,
+        index: usize,
+        masked: &'a str,
+    }
+
+    /// A secret is missing, empty or unusable. The `kept` last good keys stay in use. Logged once per problem.
+    SecretUnreadable<'a>: Warn, "secret.unreadable", "Cannot read a secret" {
+        provider_id: &'a str,
+        setting: &'a str,
+        error: &'a str,
+        kept: usize,
+    } moves |event| metrics::secret_reloaded(event.provider_id, false);
+
+    /// The upstream's authorization server was found.
+    OAuthDiscovered<'a>: Debug, "oauth.discovered", "Found the authorization server" {
+        provider_id: &'a str,
+        issuer: Option<&'a str>,
+        token_url: &'a str,
+        resource: &'a str,
+    }
+
+    /// `umcp login` has a client id, whose `source` is `config`, `metadata-document` or `registration`.
+    OAuthClientChosen<'a>: Debug, "oauth.client", "Chose the OAuth client" {
+        provider_id: &'a str,
+        source: &'a str,
+        has_secret: bool,
+        scopes: &'a [&'a str],
+    }
+
+    /// The browser came back to `umcp login`, or its address was pasted.
+    OAuthRedirected<'a>: Debug, "oauth.redirected", "Received the authorization response" {
+        provider_id: &'a str,
+        has_code: bool,
+        has_state: bool,
+        has_issuer: bool,
+        has_error: bool,
+    }
+
+    /// An access token was issued for the `grant` `client_credentials`, `authorization_code` or `refresh_token`.
+    OAuthTokenIssued<'a>: Info, "oauth.token", "Obtained an access token" {
+        provider_id: &'a str,
+        grant: &'a str,
+        expires_in_ms: Option<Duration>,
+        has_refresh_token: bool,
+    }
+
+    /// The upstream wants scopes that the access token lacks.
+    OAuthScopesWanted<'a>: Warn, "oauth.step_up", "Upstream asks for more scopes" {
+        provider_id: &'a str,
+        scopes: &'a str,
+    }
+
+    /// No new access token could be had. One that is still valid stays in use. Logged once per problem.
+    OAuthFailed<'a>: Warn, "oauth.failed", "OAuth sign-in failed" {
+        provider_id: &'a str,
+        step: Option<&'a str>,
+        error: &'a str,
+    }
+
+    /// One HTTP request of a sign-in. Codes, tokens and secrets show only that they are there.
+    OAuthExchange<'a>: Debug, "oauth-http.exchange", "OAuth HTTP exchange" {
+        provider_id: &'a str,
+        method: &'a str,
+        url: &'a str,
+        status: Option<u16>,
+        duration_ms: Duration,
+        request: Option<&'a str>,
+        response: Option<&'a str>,
+        error: Option<&'a str>,
+    }
 }

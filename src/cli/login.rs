@@ -1,0 +1,121 @@
+//! `umcp login`: takes a person through a provider's OAuth consent, in a browser here or on another machine.
+
+use std::{
+    io::{BufRead, IsTerminal, Read},
+    process::{Command, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::sync::mpsc;
+use url::Url;
+
+use super::{ConfigFlags, Failure, load_config, output};
+use crate::{
+    config::{Config, Grant, OAuth, Provider},
+    credentials::oauth::{Login, Redirect},
+};
+
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const MAX_PASTED_BYTES: u64 = 1024 * 1024;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  umcp login work.tracker\n  umcp login tracker --no-browser")]
+pub struct Args {
+    /// The provider's id (category.name), or its name alone if no other has it
+    provider: String,
+    #[command(flatten)]
+    config: ConfigFlags,
+    /// Only print the address to visit
+    #[arg(long)]
+    no_browser: bool,
+    /// Ask for this scope too; may be repeated
+    #[arg(long = "scope", value_name = "SCOPE")]
+    scopes: Vec<String>,
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let config = load_config(&args.config.source())?.config;
+    let provider = find(&config, &args.provider)?;
+    let port = login_settings(&provider).and_then(|oauth| oauth.redirect_port).unwrap_or(0);
+    let mut redirect = Redirect::listen(port).await.map_err(|error| {
+        Failure::new(format_args!(
+            "cannot listen on port {port} ({error}); free it or set oauth.redirectPort"
+        ))
+    })?;
+    let login = Login::begin(&provider, redirect.uri(), &args.scopes).await?;
+    output::line(format_args!(
+        "To sign in to {}, visit:\n\n{}\n\nIf the browser is on another machine, it ends on a page that does not \
+         load. Paste that page's address here.",
+        provider.id,
+        login.url()
+    ))?;
+    if !args.no_browser && std::io::stdout().is_terminal() {
+        open_browser(login.url());
+    }
+    let answer = tokio::time::timeout(PATIENCE, answer(&login, &mut redirect)).await;
+    let answer =
+        answer.map_err(|_| Failure::new("nobody signed in within 15 minutes; run the command again"))??;
+    login.finish(&answer).await?;
+    output::line(format_args!(
+        "Signed in to {}. Its tokens are in {}",
+        provider.id,
+        login.store_path().display()
+    ))
+}
+
+fn login_settings(provider: &Provider) -> Option<&OAuth> {
+    provider.oauth.as_ref().filter(|oauth| oauth.grant == Grant::AuthorizationCode)
+}
+
+fn find(config: &Config, wanted: &str) -> Result<Arc<Provider>, Failure> {
+    let mut providers = config.providers();
+    providers.retain(|provider| login_settings(provider).is_some());
+    let named: Vec<_> =
+        providers.iter().filter(|known| *known.id == *wanted || known.name == wanted).collect();
+    let ids = providers.iter().map(|provider| &*provider.id).collect::<Vec<_>>().join(", ");
+    match named[..] {
+        [provider] => Ok(provider.clone()),
+        _ if providers.is_empty() => {
+            Err(Failure::new(r#"no provider needs a login, as none has oauth.grant "authorization_code""#))
+        }
+        _ => Err(Failure::new(format_args!(
+            "\"{wanted}\" is not one of the providers that need a login: {ids}"
+        ))),
+    }
+}
+
+/// The address that carries this login's answer, from the browser or from stdin, whichever comes first.
+async fn answer(login: &Login, redirect: &mut Redirect) -> Result<Url, Failure> {
+    let mut pasted = pasted_lines();
+    loop {
+        let url = tokio::select! {
+            visit = redirect.visit() => Some(visit?),
+            Some(line) = pasted.recv() => Url::parse(line.trim().trim_matches(['"', '\'', '\u{feff}'])).ok(),
+        };
+        match url.filter(|url| url.path() != login.url().path() && login.is_answered_by(url)) {
+            Some(url) => return Ok(url),
+            None => output::line(format_args!(
+                "That is not the answer to this login. Still waiting for an address that starts with {}?",
+                redirect.uri()
+            ))?,
+        }
+    }
+}
+
+/// A thread of its own, since a read of stdin cannot be cancelled.
+fn pasted_lines() -> mpsc::Receiver<String> {
+    let (lines, pasted) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        let input = std::io::stdin().lock().take(MAX_PASTED_BYTES).lines().map_while(Result::ok);
+        input.filter(|line| !line.trim().is_empty()).try_for_each(|line| lines.blocking_send(line))
+    });
+    pasted
+}
+
+/// The address is on the screen too, so a machine with no browser needs no error.
+fn open_browser(url: &Url) {
+    let mut opener = Command::new(if cfg!(target_os = "macos") { "open" } else { "xdg-open" });
+    opener.arg(url.as_str()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    std::thread::spawn(move || opener.status());
+}

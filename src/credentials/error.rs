@@ -1,0 +1,81 @@
+//! Why a secret could not be read, and why a request got no key.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+/// A configured value that cannot be used. It names where the value lives and never holds the value.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{setting}: {problem}")]
+pub struct SecretError {
+    /// The setting within its provider, such as `headers.Authorization`.
+    pub setting: String,
+    /// What is wrong, and the fix.
+    pub problem: String,
+}
+
+/// Why no credential can go with a request. Nothing was sent, or what was sent was refused before it ran.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum NoKey {
+    #[error(
+        "the upstream refused every credential that umcp has for it (last: {reason}), so nothing ran; \
+         try again in {} s",
+        .retry_after.as_millis().div_ceil(1000).max(1)
+    )]
+    AllResting { retry_after: Duration, reason: Arc<str> },
+    #[error("its credentials cannot be read, which only an operator can fix ({0})")]
+    Unreadable(SecretError),
+    #[error("the credential that this request began with has been replaced; start over with a new call")]
+    Retired,
+    #[error("{why}; ask the user to run `{command}`, then try again")]
+    NeedsLogin { command: String, why: String },
+    #[error("OAuth sign-in failed at {step}: {cause}; {check}")]
+    SignIn { step: Step, cause: String, check: &'static str },
+}
+
+/// The steps of an OAuth sign-in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Discovery,
+    Registration,
+    Authorization,
+    Token,
+    Refresh,
+    Store,
+}
+
+impl Step {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Discovery => "discovery",
+            Self::Registration => "client registration",
+            Self::Authorization => "authorization",
+            Self::Token => "the token request",
+            Self::Refresh => "the token refresh",
+            Self::Store => "the token store",
+        }
+    }
+
+    /// What an operator should look at when this step fails.
+    pub fn check(self) -> &'static str {
+        match self {
+            Self::Discovery => {
+                "check that the upstream publishes protected resource metadata and that its authorization \
+                 server can be reached, or set oauth.tokenUrl for client credentials"
+            }
+            Self::Registration => "register a client with the authorization server and set oauth.clientId",
+            Self::Authorization => {
+                "check the client's redirect URI and scopes at the authorization server, then log in again"
+            }
+            Self::Token | Self::Refresh => {
+                "check that the token endpoint can be reached, and oauth.clientId, its secret or key, and \
+                 oauth.scopes"
+            }
+            Self::Store => "check that oauth.tokenStore is in a folder that umcp can write to",
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

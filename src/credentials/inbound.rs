@@ -1,0 +1,101 @@
+//! The bearer tokens that agents present. A pool is accepted whole, so that old and new overlap.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use aws_lc_rs::digest::{Digest, SHA256, digest};
+use parking_lot::Mutex;
+use subtle::{Choice, ConstantTimeEq};
+use tokio::time::Instant;
+
+use super::{
+    SecretError,
+    reader::{Change, POLL_INTERVAL, Reader},
+    source::{Source, Use},
+};
+use crate::config::Value;
+
+/// Stands in for a provider id in events.
+const OWNER: &str = "server";
+/// Wrong tokens earn one read of the files per interval, and can save up a burst.
+const REREAD_INTERVAL: Duration = Duration::from_millis(50);
+const REREAD_BURST: u32 = 20;
+
+pub struct Inbound {
+    reader: Arc<Reader>,
+    /// Hashes have one length, so comparing them tells nothing of a token's.
+    hashes: ArcSwap<Vec<Digest>>,
+    /// When the reads that wrong tokens have caused will have been earned.
+    rereads_paid_at: Mutex<Instant>,
+}
+
+impl Inbound {
+    pub fn load(value: &Value) -> Result<Arc<Self>, SecretError> {
+        let source =
+            Source { named_secret: true, ..Source::new("server.auth", "bearer", Use::Header, value) };
+        let reader = Reader::new(vec![source]);
+        let inbound =
+            Self { reader, hashes: ArcSwap::default(), rereads_paid_at: Mutex::new(Instant::now()) };
+        let mut problem = None;
+        inbound.reader.read_here(|change| {
+            inbound.install(&change);
+            problem = change.problem.cloned();
+        });
+        problem.map_or(Ok(Arc::new(inbound)), Err)
+    }
+
+    /// `token` is what follows `Bearer `. The files are read again before it is turned down.
+    pub fn accepts(&self, token: &[u8]) -> bool {
+        if token.is_empty() {
+            return false;
+        }
+        let hash = digest(&SHA256, token);
+        self.knows(&hash) || {
+            if self.reader.has_files() && self.may_reread() {
+                self.reader.read_here(|change| self.apply(&change));
+            }
+            self.knows(&hash)
+        }
+    }
+
+    /// Follows the files until it is dropped, so that a removed token stops working.
+    pub fn watch(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
+        let inbound = self.clone();
+        async move {
+            loop {
+                tokio::time::sleep(POLL_INTERVAL).await;
+                let this = inbound.clone();
+                inbound.reader.read(move |change| this.apply(&change)).await;
+            }
+        }
+    }
+
+    fn knows(&self, hash: &Digest) -> bool {
+        let known = self.hashes.load();
+        known.iter().fold(Choice::from(0), |found, known| found | known.as_ref().ct_eq(hash.as_ref())).into()
+    }
+
+    fn may_reread(&self) -> bool {
+        let now = Instant::now();
+        let mut paid_at = self.rereads_paid_at.lock();
+        let allowed = *paid_at < now + REREAD_INTERVAL * REREAD_BURST;
+        if allowed {
+            *paid_at = now.max(*paid_at) + REREAD_INTERVAL;
+        }
+        allowed
+    }
+
+    fn apply(&self, change: &Change) {
+        self.install(change);
+        change.report(OWNER, &self.reader.sources);
+    }
+
+    fn install(&self, change: &Change) {
+        let entries = change.now.combinations.iter().flat_map(|combination| &combination.entries);
+        let hashes = entries.map(|entry| {
+            let whole = entry.with_prefix();
+            digest(&SHA256, whole.strip_prefix("Bearer ").unwrap_or(&whole).as_bytes())
+        });
+        self.hashes.store(Arc::new(hashes.collect()));
+    }
+}

@@ -1,0 +1,185 @@
+//! One combination of a provider's values, prepared for requests and children.
+
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
+
+use aws_lc_rs::digest;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use parking_lot::RwLock;
+use secrecy::SecretString;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Grant, NoKey,
+    oauth::Tokens,
+    source::{Entry, Source, Use},
+};
+use crate::telemetry::redact;
+
+/// Below this length a secret might be guessed from a hash of it.
+const UNGUESSABLE: usize = 20;
+
+/// Names a key by its values. Keys made of long secrets have the same id in every process, so that state
+/// bound to a key survives a restart; for the others it is salted and lasts as long as this process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct KeyId(u64);
+
+impl KeyId {
+    pub fn get(self) -> u64 {
+        self.0
+    }
+
+    fn of(sources: &[Source], entries: &[Entry]) -> Self {
+        static SALT: LazyLock<[u8; 32]> = LazyLock::new(|| {
+            let mut salt = [0; 32];
+            aws_lc_rs::rand::fill(&mut salt).expect("the system has a source of randomness");
+            salt
+        });
+        let mut hash = digest::Context::new(&digest::SHA256);
+        hash.update(b"umcp key id");
+        for (source, entry) in sources.iter().zip(entries) {
+            let whole = entry.with_prefix();
+            let mut parts = entry.spellings().into_iter().chain([entry.text.expose().to_owned()]);
+            if (entry.secret || source.is_credential()) && parts.any(|part| part.len() < UNGUESSABLE) {
+                hash.update(&*SALT);
+            }
+            hash.update(whole.as_bytes());
+            hash.update(&[0]);
+        }
+        Self(hash.finish().as_ref().iter().take(8).fold(0, |id, &byte| id << 8 | u64::from(byte)))
+    }
+}
+
+impl From<u64> for KeyId {
+    fn from(id: u64) -> Self {
+        Self(id)
+    }
+}
+
+pub struct Key {
+    id: KeyId,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    env: Vec<(String, SecretString)>,
+    oauth: Option<Arc<Tokens>>,
+    retired: CancellationToken,
+    /// Changes when other keys come or go.
+    place: RwLock<Place>,
+}
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub index: usize,
+    /// The values that tell this key from the others; with no pool, the one that is most like a credential.
+    pub labels: Vec<Label>,
+}
+
+/// All that operators get to see of a value.
+#[derive(Clone, Default)]
+pub(super) struct Label {
+    pub name: String,
+    pub index: usize,
+    pub total: usize,
+    pub masked: String,
+}
+
+impl Key {
+    /// Key number `index` of pools with these `sizes`.
+    pub(super) fn new(
+        index: usize,
+        entries: &[Entry],
+        sources: &[Source],
+        sizes: &[usize],
+        oauth: Option<Arc<Tokens>>,
+    ) -> Self {
+        let (mut headers, mut env) = (Vec::new(), Vec::new());
+        for (source, entry) in sources.iter().zip(entries) {
+            let whole = entry.with_prefix();
+            match source.usage {
+                // The config checked the name, and reading checked the value.
+                Use::Header => {
+                    if let (Ok(name), Ok(mut value)) = (source.name.parse(), HeaderValue::from_str(&whole)) {
+                        value.set_sensitive(true);
+                        headers.push((name, value));
+                    }
+                }
+                Use::Text => env.push((source.name.clone(), whole.as_str().into())),
+            }
+        }
+        let label = |at: usize| Label {
+            name: sources[at].name.clone(),
+            index: index % sizes[at],
+            total: sizes[at],
+            masked: redact::mask(entries[at].text.expose()).to_string(),
+        };
+        let mut labels: Vec<_> = (0..sources.len()).filter(|&at| sizes[at] > 1).map(label).collect();
+        if labels.is_empty() && oauth.is_some() {
+            labels.push(Label { name: "oauth".into(), index, total: 1, masked: "***".into() });
+        } else if labels.is_empty() {
+            let rank = |&at: &usize| (!sources[at].named_secret, !sources[at].is_credential());
+            labels.extend((0..sources.len()).min_by_key(rank).map(label));
+        }
+        let place = RwLock::new(Place { index, labels });
+        Self {
+            id: KeyId::of(sources, entries),
+            headers,
+            env,
+            oauth,
+            retired: CancellationToken::new(),
+            place,
+        }
+    }
+
+    pub fn id(&self) -> KeyId {
+        self.id
+    }
+
+    /// The key's position in the pool, from 0.
+    pub fn index(&self) -> usize {
+        self.place.read().index
+    }
+
+    /// Adds the key's headers and, with OAuth, an access token that is renewed first if it must be.
+    pub async fn authorize(&self, headers: &mut HeaderMap) -> Result<Grant, NoKey> {
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
+        let Some(oauth) = &self.oauth else { return Ok(Grant::default()) };
+        let (bearer, grant) = oauth.bearer().await?;
+        headers.insert(header::AUTHORIZATION, bearer);
+        Ok(grant)
+    }
+
+    /// The variables for a child that runs on this key.
+    pub fn env(&self) -> impl Iterator<Item = (&str, &SecretString)> {
+        self.env.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// Cancelled when the key leaves the pool. Running calls may finish on it; no new one gets it.
+    pub fn retired(&self) -> &CancellationToken {
+        &self.retired
+    }
+
+    pub(super) fn place(&self) -> parking_lot::RwLockReadGuard<'_, Place> {
+        self.place.read()
+    }
+
+    pub(super) fn label(&self) -> Label {
+        self.place().labels.first().cloned().unwrap_or_default()
+    }
+
+    pub(super) fn move_to(&self, twin: &Key) {
+        *self.place.write() = twin.place().clone();
+    }
+
+    pub(super) fn set_index(&self, index: usize) {
+        self.place.write().index = index;
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Key").field("index", &self.index()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,176 @@
+//! The file that keeps what `umcp login` obtained: private to its owner, replaced in one step, and locked
+//! against other processes for the length of a refresh.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{failed, token::Issued};
+use crate::{
+    config::{OAuth, Provider},
+    credentials::{NoKey, Step},
+};
+
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 1024 * 1024;
+/// Longer than another process's token request can take.
+const LOCK_PATIENCE: Duration = Duration::from_secs(45);
+
+#[derive(Serialize, Deserialize)]
+struct Content {
+    version: u64,
+    providers: BTreeMap<String, Record>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Record {
+    /// The tokens go to this upstream and this authorization server, and to no other.
+    pub upstream: String,
+    pub issuer: String,
+    pub client_id: String,
+    /// Whether umcp registered the client. Only then is its secret kept here.
+    pub registered: bool,
+    pub client_secret: Option<String>,
+    pub tokens: Issued,
+    /// What the upstream has asked for since; the next login adds them.
+    pub wanted_scopes: Vec<String>,
+}
+
+/// Changes whenever the file is replaced or written.
+pub(super) type Stamp = Option<(u64, i64, i64)>;
+
+#[derive(Clone)]
+pub(super) struct Store {
+    path: Arc<Path>,
+    provider_id: Arc<str>,
+    upstream: Arc<str>,
+}
+
+/// The right to write, until it is dropped.
+pub(super) struct Lock {
+    _file: Arc<File>,
+}
+
+impl Store {
+    pub fn new(provider: &Provider, settings: &OAuth, upstream: &Url) -> Self {
+        let path = settings.token_store.clone().unwrap_or_else(|| {
+            let state =
+                std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+            let state =
+                state.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/state"));
+            state.join(format!("umcp/tokens/{}.json", provider.id))
+        });
+        Self { path: path.into(), provider_id: provider.id.clone(), upstream: upstream.as_str().into() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        fs::metadata(&self.path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+    }
+
+    /// This provider's record, unless it was made for another URL.
+    pub async fn load(&self) -> Result<Option<Record>, NoKey> {
+        self.blocking(Self::record).await
+    }
+
+    pub fn record(&self) -> io::Result<Option<Record>> {
+        let record = self.read()?.providers.remove(&*self.provider_id);
+        Ok(record.filter(|record| record.upstream == *self.upstream))
+    }
+
+    pub async fn lock(&self) -> Result<Lock, NoKey> {
+        self.blocking(|store| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder_of(&store.path))?;
+            let path = store.real_path().with_added_extension("lock");
+            let file = File::options().create(true).append(true).mode(0o600).open(path)?;
+            let started = Instant::now();
+            loop {
+                match file.try_lock() {
+                    Ok(()) => return Ok(Lock { _file: Arc::new(file) }),
+                    Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => {
+                        std::thread::sleep(Duration::from_millis(20));
+                    }
+                    Err(TryLockError::WouldBlock) => {
+                        return Err(io::Error::other("another process keeps it locked"));
+                    }
+                    Err(TryLockError::Error(error)) => return Err(error),
+                }
+            }
+        })
+        .await
+    }
+
+    /// Writes the store anew, with `record` if one is given. Without one, this proves that a write can succeed.
+    pub async fn save(&self, lock: &Lock, record: Option<Record>) -> Result<(), NoKey> {
+        let lock = lock._file.clone();
+        self.blocking(move |store| {
+            let _lock = lock;
+            let mut content = store.read()?;
+            content.providers.extend(record.map(|record| (store.provider_id.to_string(), record)));
+            let path = store.real_path();
+            // Created with mode 0600.
+            let mut file = tempfile::Builder::new().prefix(".umcp-tokens").tempfile_in(folder_of(&path))?;
+            file.write_all(&serde_json::to_vec_pretty(&content)?)?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            File::open(folder_of(&path))?.sync_all()
+        })
+        .await
+    }
+
+    /// A rename must replace a link's target, not the link.
+    fn real_path(&self) -> PathBuf {
+        fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.to_path_buf())
+    }
+
+    fn read(&self) -> io::Result<Content> {
+        let mut text = String::new();
+        match File::open(&self.path) {
+            Ok(file) => drop(file.take(MAX_BYTES).read_to_string(&mut text)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
+            return Ok(Content { version: VERSION, providers: BTreeMap::new() });
+        }
+        // serde's messages may quote a token.
+        let damaged =
+            |_| io::Error::other("it is not a token store, or is damaged; remove it and log in again");
+        let json: serde_json::Value = serde_json::from_str(text).map_err(damaged)?;
+        match json["version"].as_u64() {
+            Some(version) if version != VERSION => Err(io::Error::other(format!(
+                "it has version {version} and this umcp reads version {VERSION}; \
+                 upgrade umcp, or remove the file and log in again"
+            ))),
+            _ => serde_json::from_value(json).map_err(damaged),
+        }
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, NoKey> {
+        let store = self.clone();
+        let result = tokio::task::spawn_blocking(move || work(&store)).await;
+        let result = result.unwrap_or_else(|error| Err(error.into()));
+        result.map_err(|error| failed(Step::Store, format_args!("{}: {error}", self.path.display())))
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

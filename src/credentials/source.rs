@@ -1,0 +1,246 @@
+//! Reads the values that one setting names: literals, variables, files and mounted Secrets.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::HeaderValue;
+use percent_encoding::percent_decode_str;
+use secrecy::zeroize::Zeroizing;
+use url::Url;
+
+use super::SecretError;
+use crate::{
+    config::{Hidden, Value},
+    telemetry::redact,
+};
+
+const MAX_FILE_BYTES: u64 = 64 * 1024;
+pub(super) const MAX_KEYS: usize = 1024;
+/// Shorter values are not scrubbed unasked, because they would match ordinary text.
+const MIN_NAMED_SECRET: usize = 8;
+const MIN_UNNAMED_SECRET: usize = 16;
+
+/// Where a value ends up, which decides what it may contain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    Header,
+    Text,
+}
+
+/// One setting that holds a value, such as `headers.Authorization`.
+pub(super) struct Source {
+    pub section: &'static str,
+    pub name: String,
+    pub usage: Use,
+    pub value: Value,
+    /// Whether the name suggests a secret.
+    pub named_secret: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Entry {
+    pub prefix: String,
+    pub text: Hidden,
+    pub secret: bool,
+}
+
+/// One position of a pool. A file that cannot be used keeps its position, so that pairs stay aligned.
+#[derive(Clone, PartialEq)]
+pub(super) struct Slot {
+    pub file: Option<PathBuf>,
+    pub entry: Result<Entry, SecretError>,
+}
+
+impl Entry {
+    pub fn with_prefix(&self) -> Zeroizing<String> {
+        Zeroizing::new([&self.prefix, self.text.expose()].concat())
+    }
+
+    /// The texts to scrub: the value, and the token or password inside `Bearer …` and `Basic …`.
+    pub fn spellings(&self) -> Vec<String> {
+        if !self.secret {
+            return Vec::new();
+        }
+        let whole = self.with_prefix();
+        let inner = whole.split_once(' ').filter(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
+        let token = inner.map(|(_, token)| token.trim().to_owned());
+        let password =
+            inner.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic")).and_then(|(_, pair)| {
+                let pair = String::from_utf8(STANDARD.decode(pair.trim()).ok()?).ok()?;
+                Some(pair.split_once(':')?.1.to_owned())
+            });
+        let parts = token.into_iter().chain(password);
+        let parts = parts.filter(|part| part.len() >= MIN_NAMED_SECRET && part != self.text.expose());
+        parts.chain([self.text.expose().to_owned()]).collect()
+    }
+}
+
+impl Source {
+    pub fn new(section: &'static str, name: &str, usage: Use, value: &Value) -> Self {
+        let named_secret = redact::is_secret_name(name);
+        Self { section, name: name.to_owned(), usage, value: value.clone(), named_secret }
+    }
+
+    pub fn setting(&self) -> String {
+        format!("{}.{}", self.section, self.name)
+    }
+
+    pub fn error(&self, problem: String) -> SecretError {
+        SecretError { setting: self.setting(), problem }
+    }
+
+    pub fn has_files(&self) -> bool {
+        fn any(value: &Value) -> bool {
+            match value {
+                Value::File { .. } | Value::Dir { .. } => true,
+                Value::Pool(members) => members.iter().any(any),
+                Value::Literal { .. } | Value::Env { .. } => false,
+            }
+        }
+        any(&self.value)
+    }
+
+    /// Whether an upstream's 401 or 429 could be about this value.
+    pub fn is_credential(&self) -> bool {
+        match &self.value {
+            Value::Literal { secret, .. } => secret.unwrap_or(self.named_secret),
+            _ => true,
+        }
+    }
+
+    /// At least one slot. Fails as a whole when even the pool's size is unknown.
+    pub fn read(&self) -> Result<Vec<Slot>, SecretError> {
+        let mut slots = Vec::new();
+        self.read_into(&mut slots, &self.value, false)?;
+        Ok(slots)
+    }
+
+    fn read_into(&self, slots: &mut Vec<Slot>, value: &Value, pooled: bool) -> Result<(), SecretError> {
+        match value {
+            Value::Literal { text, prefix, secret } => {
+                let entry = self.entry("the value", Ok(text.clone()), prefix, *secret, pooled);
+                slots.push(Slot { file: None, entry });
+            }
+            Value::Env { name, prefix, secret } => {
+                let text = std::env::var(name).map_err(|_| "is not set to text; set it for umcp".to_owned());
+                let text = text.and_then(|text| trimmed(&text));
+                let entry = self.entry(&format!("the variable {name}"), text, prefix, *secret, pooled);
+                slots.push(Slot { file: None, entry });
+            }
+            Value::File { path, prefix, secret } => {
+                slots.push(self.file(path.clone(), path, prefix, *secret))
+            }
+            Value::Dir { path, prefix, secret } => {
+                let files =
+                    list(path).map_err(|problem| self.error(format!("{} {problem}", path.display())))?;
+                slots.extend(files.into_iter().map(|(shown, real)| self.file(shown, &real, prefix, *secret)));
+            }
+            Value::Pool(members) => {
+                members.iter().try_for_each(|member| self.read_into(slots, member, true))?
+            }
+        }
+        if slots.len() > MAX_KEYS {
+            return Err(self.error(format!("a pool holds at most {MAX_KEYS} values")));
+        }
+        Ok(())
+    }
+
+    fn file(&self, shown: PathBuf, real: &Path, prefix: &str, secret: Option<bool>) -> Slot {
+        let entry = self.entry(&shown.to_string_lossy(), read_file(real), prefix, secret, true);
+        Slot { file: Some(shown), entry }
+    }
+
+    fn entry(
+        &self,
+        origin: &str,
+        text: Result<Hidden, String>,
+        prefix: &str,
+        secret: Option<bool>,
+        filed_or_pooled: bool,
+    ) -> Result<Entry, SecretError> {
+        let fail = |problem: &str| self.error(format!("{origin} {problem}"));
+        let text = text.map_err(|problem| fail(&problem))?;
+        let length = text.expose().chars().count();
+        let guess = (self.named_secret && length >= MIN_NAMED_SECRET)
+            || (filed_or_pooled && length >= MIN_UNNAMED_SECRET);
+        let entry = Entry { prefix: prefix.to_owned(), text, secret: length > 0 && secret.unwrap_or(guess) };
+        let whole = entry.with_prefix();
+        match self.usage {
+            Use::Header if HeaderValue::from_str(&whole).is_err() => Err(fail(
+                "has a line break or a control character, which a header cannot carry; keep one line",
+            )),
+            Use::Text if whole.contains('\0') => Err(fail("has a NUL character; save it as UTF-8 text")),
+            Use::Header | Use::Text => Ok(entry),
+        }
+    }
+}
+
+fn trimmed(text: &str) -> Result<Hidden, String> {
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Err("is empty; put the value in it".to_owned()),
+        text => Ok(text.into()),
+    }
+}
+
+fn describe(error: io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => "does not exist; create it, or mount the Secret there".to_owned(),
+        io::ErrorKind::PermissionDenied => {
+            "may not be read by umcp's user; change its mode or owner (fsGroup in a pod)".to_owned()
+        }
+        io::ErrorKind::NotADirectory => r#"is not a folder; use "file" for a single value"#.to_owned(),
+        _ => format!("cannot be read ({error})"),
+    }
+}
+
+fn read_file(path: &Path) -> Result<Hidden, String> {
+    // Opening a pipe would block for ever.
+    if !fs::metadata(path).map_err(describe)?.is_file() {
+        return Err(r#"is not a regular file; use "dir" for a folder of keys"#.to_owned());
+    }
+    let mut bytes = Zeroizing::new(Vec::new());
+    fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(describe)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(format!("is larger than the limit of {} KiB for a value", MAX_FILE_BYTES / 1024));
+    }
+    trimmed(str::from_utf8(&bytes).map_err(|_| "is not UTF-8 text; save it as UTF-8".to_owned())?)
+}
+
+/// A folder's files by name: each as the user knows it, and where to read it.
+fn list(folder: &Path) -> Result<Vec<(PathBuf, PathBuf)>, String> {
+    // The kubelet swaps `..data` in one step but mends the links beside it afterwards.
+    let real = fs::canonicalize(folder.join("..data")).unwrap_or_else(|_| folder.to_owned());
+    let mut files = Vec::new();
+    for item in fs::read_dir(&real).map_err(describe)? {
+        let item = item.map_err(describe)?;
+        if !item.file_name().as_encoded_bytes().starts_with(b".") && !item.path().is_dir() {
+            files.push((folder.join(item.file_name()), item.path()));
+        }
+        if files.len() > MAX_KEYS {
+            return Err(format!("has more files than the limit of {MAX_KEYS} for a pool"));
+        }
+    }
+    if files.is_empty() {
+        return Err("has no files; put one key in each file".to_owned());
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// The password and the keys inside a URL, as written and decoded.
+pub(super) fn secrets_in(url: &Url) -> Vec<String> {
+    let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let keys = pairs.filter(|(name, _)| name.eq_ignore_ascii_case("key") || redact::is_secret_name(name));
+    let login = url.password().unwrap_or(url.username());
+    let written = keys.map(|(_, value)| value).chain([login]);
+    written
+        .flat_map(|text| [text.to_owned(), percent_decode_str(text).decode_utf8_lossy().into_owned()])
+        .filter(|text| text.len() >= MIN_NAMED_SECRET)
+        .collect()
+}
