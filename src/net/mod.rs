@@ -1,1 +1,29 @@
-//! The net module.
+//! The HTTP client for upstreams: a small connection pool, TLS that follows its files, proxies and redirects.
+//!
+//! Only making a connection has a deadline, and only a request that provably did not run is sent again.
+
+mod client;
+mod dial;
+mod error;
+mod exchange;
+mod http1;
+mod http2;
+mod inflate;
+mod pool;
+mod proxy;
+mod response;
+mod target;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod trust;
+
+pub use client::Client;
+pub use error::Error;
+pub use exchange::reveal_headers;
+pub use response::Response;
+pub use target::Target;
+pub use tls::check_files;
+
+/// A request's body.
+pub type Payload = crate::wire::Rope;

@@ -119,5 +119,7 @@ areas! {
 
     exchanges,
 
+    net,
+
     telemetry,
 }

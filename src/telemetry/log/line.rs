@@ -117,7 +117,7 @@ impl Line {
         }
     }
 
-    pub(super) fn finish(self) -> Vec<u8> {
+    pub(in crate::telemetry) fn finish(self) -> Vec<u8> {
         let mut out = self.out;
         if out.pop() == Some(b',') {
             out.push(b'}');

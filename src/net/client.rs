@@ -1,0 +1,240 @@
+//! Sends a provider's requests: picks or makes a connection, and follows redirects within the origin.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use http::header::{AUTHORIZATION, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use tokio::time::{Instant, timeout_at};
+
+use super::dial::{CONNECT_TIMEOUT, Dial, Timings, address};
+use super::error::{Failure, cause};
+use super::exchange::Exchange;
+use super::pool::{Connection, Pool};
+use super::proxy::Proxies;
+use super::response::Body;
+use super::tls::Tls;
+use super::{Error, Payload, Response, Target};
+use crate::config;
+use crate::telemetry::CallContext;
+
+const MAX_REDIRECTS: usize = 5;
+/// How many new connections may turn a request away unread before it fails.
+const MAX_DIALS: usize = 3;
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("umcp/", env!("CARGO_PKG_VERSION")));
+
+static PROXIES: LazyLock<Arc<Proxies>> =
+    LazyLock::new(|| Arc::new(Proxies::read(|name| std::env::var(name).ok())));
+
+/// One provider's way to the network. Clones share its connections.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    provider_id: Arc<str>,
+    pool: Arc<Pool>,
+    proxies: Arc<Proxies>,
+    /// Whether the last new connection spoke HTTP/2. If so, requests take turns to dial, since one
+    /// connection will serve them all.
+    multiplexed: AtomicBool,
+    dialing: tokio::sync::Mutex<()>,
+}
+
+impl Client {
+    /// Fails if the provider's URL needs a proxy whose variable is unusable. Its `tls` files are read for
+    /// each new connection, so they may appear later.
+    pub fn new(provider: &config::Provider) -> Result<Self, Error> {
+        Self::through(PROXIES.clone(), provider)
+    }
+
+    pub(super) fn through(proxies: Arc<Proxies>, provider: &config::Provider) -> Result<Self, Error> {
+        if let Some(url) = &provider.url
+            && let Some(proxy) = proxies.route(&Target::new(url)?.0.absolute)
+        {
+            proxy.url()?;
+        }
+        Ok(Self(Arc::new(Inner {
+            provider_id: provider.id.clone(),
+            pool: Arc::new(Pool::new(Tls::new(provider))),
+            proxies,
+            multiplexed: AtomicBool::new(false),
+            dialing: tokio::sync::Mutex::new(()),
+        })))
+    }
+
+    /// Sends a request and waits, without a deadline, for the head of its answer. `Host`, `User-Agent` and the
+    /// URL's Basic credentials are added unless `headers` has them.
+    pub async fn send(
+        &self,
+        method: Method,
+        target: &Target,
+        mut headers: HeaderMap,
+        body: Payload,
+        call: Option<&CallContext>,
+    ) -> Result<Response, Error> {
+        headers.entry(HOST).or_insert_with(|| target.0.host.clone());
+        headers.entry(USER_AGENT).or_insert(AGENT);
+        if let Some(basic) = &target.0.basic {
+            headers.entry(AUTHORIZATION).or_insert_with(|| basic.header.clone());
+        }
+        let (mut moved, mut hops) = (None, 0);
+        loop {
+            let target = moved.as_ref().unwrap_or(target);
+            let response = {
+                let mut exchange = Exchange::begin(&self.0.provider_id, &method, target, call);
+                let result = self.0.deliver(&method, target, &headers, &body, &mut exchange).await;
+                if let Some(exchange) = &mut exchange {
+                    exchange.ended(&result);
+                }
+                result?
+            };
+            if !response.status.is_redirection() {
+                return Ok(response);
+            }
+            let next = redirect(target, &response, hops);
+            response.finish();
+            (moved, hops) = (Some(next?), hops + 1);
+        }
+    }
+
+    /// A client for libraries that bring their own requests, as OAuth does: the same proxies and the TLS files
+    /// as they are now, and no redirects. Make a new one for each flow.
+    pub fn reqwest(&self) -> Result<reqwest::Client, Error> {
+        let built = self.reqwest_builder()?.build();
+        built.map_err(|error| Error::Tls { host: self.0.provider_id.to_string(), cause: cause(&error) })
+    }
+
+    /// [`reqwest`](Self::reqwest), for a caller with more to set.
+    pub fn reqwest_builder(&self) -> Result<reqwest::ClientBuilder, Error> {
+        let proxies = self.0.proxies.clone();
+        let route = reqwest::Proxy::custom(move |url| {
+            let proxy = proxies.route(&url.origin().ascii_serialization().parse().ok()?)?;
+            // A request that should use an unusable proxy must fail, and not go direct.
+            Some(proxy.url().map_or("http://unusable-proxy.invalid", |url| url.as_str()).to_owned())
+        });
+        Ok(reqwest::Client::builder()
+            .tls_backend_preconfigured((*self.0.pool.tls.current()?.upstream).clone())
+            .proxy(route)
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_max_idle_per_host(0)
+            .user_agent(AGENT))
+    }
+
+    /// The proxy that requests to `target` go through, without its credentials.
+    pub fn proxy_for(&self, target: &Target) -> Option<String> {
+        Some(self.0.proxies.route(&target.0.absolute)?.url().ok()?.origin().ascii_serialization())
+    }
+}
+
+impl Inner {
+    /// Tries connections until one takes the request.
+    async fn deliver(
+        &self,
+        method: &Method,
+        target: &Target,
+        headers: &HeaderMap,
+        body: &Payload,
+        exchange: &mut Option<Box<Exchange<'_>>>,
+    ) -> Result<Response, Error> {
+        let mut dials = 0;
+        loop {
+            let mut timings = Timings::default();
+            let connection = match self.pool.take(target.origin()) {
+                Some(connection) => Ok(connection),
+                // Boxed, so that the future of every call is not as large as a TLS handshake.
+                None => Box::pin(self.connect(target, &mut timings)).await,
+            };
+            let reused = connection.is_ok() && timings.connect.is_none();
+            dials += usize::from(!reused);
+            if let Some(exchange) = exchange {
+                exchange.connected(timings, reused);
+            }
+            let mut request = Request::new(body.clone());
+            (*request.method_mut(), *request.headers_mut()) = (method.clone(), headers.clone());
+            match self.try_on(connection?, target, request, exchange).await {
+                Ok(response) => return Ok(response),
+                Err(Failure::Final(error)) => return Err(error),
+                Err(Failure::Unsent(_)) if dials < MAX_DIALS => {}
+                Err(Failure::Unsent(cause)) => {
+                    let cause = format!("it keeps turning the request away unread ({cause})");
+                    return Err(Error::Connect { address: address(target.url()), cause });
+                }
+            }
+        }
+    }
+
+    async fn try_on(
+        &self,
+        connection: Connection,
+        target: &Target,
+        mut request: Request<Payload>,
+        exchange: &mut Option<Box<Exchange<'_>>>,
+    ) -> Result<Response, Failure> {
+        let (proxy, uri) = match &connection {
+            Connection::Http1(http1) if !http1.forwarded => (None, &target.0.path),
+            Connection::Http1(_) => (self.proxies.route(&target.0.absolute), &target.0.absolute),
+            Connection::Http2(_) => (None, &target.0.absolute),
+        };
+        *request.uri_mut() = uri.clone();
+        if let Some(basic) = proxy.and_then(|proxy| proxy.basic.as_ref()) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, basic.header.clone());
+        }
+        if let Some(exchange) = exchange {
+            exchange.sending(request.headers());
+        }
+        let (head, body) = match connection {
+            Connection::Http1(mut connection) => {
+                let (head, incoming) = connection.send(target, request).await?.into_parts();
+                (head, Body::Http1 { incoming, connection, pool: self.pool.clone() })
+            }
+            Connection::Http2(connection) => {
+                let (head, incoming) = connection.send(request).await?.into_parts();
+                (head, Body::Http2 { incoming, _counted: connection })
+            }
+        };
+        match proxy {
+            Some(proxy) if head.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+                Err(Failure::Final(proxy.refusal(head.status)))
+            }
+            _ => Ok(Response::new(head, body)),
+        }
+    }
+
+    async fn connect(&self, target: &Target, timings: &mut Timings) -> Result<Connection, Error> {
+        let deadline = Instant::now() + CONNECT_TIMEOUT;
+        let mut _turn = None;
+        if self.multiplexed.load(Ordering::Relaxed) {
+            _turn = timeout_at(deadline - CONNECT_TIMEOUT / 2, self.dialing.lock()).await.ok();
+            if let Some(connection) = self.pool.take(target.origin()) {
+                return Ok(connection);
+            }
+        }
+        let dial = Dial { tls: &self.pool.tls, deadline, timings };
+        let connection = dial.open(target, self.proxies.route(&target.0.absolute)).await?;
+        self.multiplexed.store(matches!(connection, Connection::Http2(_)), Ordering::Relaxed);
+        if let Connection::Http2(shared) = &connection {
+            self.pool.keep(Connection::Http2(shared.clone()));
+        }
+        Ok(connection)
+    }
+}
+
+/// Where a redirect leads, if it is safe to follow.
+fn redirect(from: &Target, response: &Response, hops: usize) -> Result<Target, Error> {
+    let refused = |cause| Error::Redirect { status: response.status.as_u16(), cause };
+    let location = response.headers.get(LOCATION).ok_or_else(|| refused("it has no Location".to_owned()))?;
+    let next = from.join(&String::from_utf8_lossy(location.as_bytes())).map_err(|error| match error {
+        Error::Url(cause) => {
+            refused(format!("{cause}; if that address is right, make it the provider's url"))
+        }
+        other => other,
+    })?;
+    match response.status {
+        _ if hops == MAX_REDIRECTS => {
+            Err(refused(format!("the limit of {MAX_REDIRECTS} in a row is reached")))
+        }
+        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT => Ok(next),
+        _ => Err(refused(format!("only 307 and 308 keep a request intact; it leads to {next}"))),
+    }
+}

@@ -1,0 +1,143 @@
+//! An HTTP/1.1 connection that runs inside the task that uses it, so that a call crosses no task boundary.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_util::task::AtomicWaker;
+use http::{HeaderMap, HeaderName, Request, Response};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Connection, SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+
+use super::dial::{Io, explain, is_certificate_refusal, tls_error};
+use super::error::{Failure, cause};
+use super::pool::Key;
+use super::{Error, Payload, Target};
+
+/// How long an idle connection is kept when the server gives no hint. A request that crosses the server's
+/// close cannot be sent again, so this stays under the shortest common timeout, gunicorn's 2 s.
+const IDLE: Duration = Duration::from_millis(1500);
+const LONGEST_HINT_SECS: u64 = 30;
+/// Rounds of work in one poll before other tasks get a turn.
+const ROUNDS: usize = 8;
+
+pub const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
+
+pub struct Http1 {
+    pub key: Key,
+    /// Whether the peer is a proxy that takes whole URLs.
+    pub forwarded: bool,
+    /// How long it may now sit in the pool.
+    pub idle: Duration,
+    sender: SendRequest<Payload>,
+    driver: Driver,
+}
+
+struct Driver {
+    /// `None` once it has closed.
+    connection: Option<Connection<TokioIo<Io>, Payload>>,
+    relay: Arc<Relay>,
+    waker: Waker,
+}
+
+/// The waker that hyper sees. Its halves wake each other all the time; while we are polling both, that only
+/// sets a flag, and the scheduler hears nothing of it.
+#[derive(Default)]
+struct Relay {
+    woken: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.woken.store(true, Ordering::Release);
+        self.task.wake();
+    }
+}
+
+impl Driver {
+    fn poll<T>(&mut self, cx: &mut Context, mut wanted: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+        let relayed = &mut Context::from_waker(&self.waker);
+        for _ in 0..ROUNDS {
+            self.relay.task.take();
+            self.relay.woken.swap(false, Ordering::AcqRel);
+            // A connection's error also reaches the response or the body that it cuts short.
+            if self
+                .connection
+                .as_mut()
+                .is_some_and(|connection| Pin::new(connection).poll(relayed).is_ready())
+            {
+                self.connection = None;
+            }
+            if let Poll::Ready(value) = wanted(relayed) {
+                return Poll::Ready(value);
+            }
+            self.relay.task.register(cx.waker());
+            if !self.relay.woken.load(Ordering::Acquire) {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl Http1 {
+    pub async fn open(io: Io, key: Key, forwarded: bool) -> hyper::Result<Box<Self>> {
+        let (sender, connection) = handshake(TokioIo::new(io)).await?;
+        let relay = Arc::<Relay>::default();
+        let driver = Driver { connection: Some(connection), waker: relay.clone().into(), relay };
+        Ok(Box::new(Self { key, forwarded, idle: IDLE, sender, driver }))
+    }
+
+    pub async fn send(
+        &mut self,
+        target: &Target,
+        request: Request<Payload>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let mut answer = pin!(self.sender.try_send_request(request));
+        match poll_fn(|cx| self.driver.poll(cx, |cx| answer.as_mut().poll(cx))).await {
+            Ok(response) => {
+                self.idle = idle_time(response.headers());
+                Ok(response)
+            }
+            Err(error) if is_certificate_refusal(error.error()) => {
+                Err(Failure::Final(tls_error(target.url(), explain(error.error()))))
+            }
+            Err(error) if error.message().is_some() => Err(Failure::Unsent(cause(error.error()))),
+            Err(error) => Err(Failure::Final(Error::lost(error.into_error()))),
+        }
+    }
+
+    /// Polls something that waits on this connection, such as a response's body.
+    pub fn poll<T>(&mut self, cx: &mut Context, mut wanted: impl FnMut(&mut Context) -> Poll<T>) -> Poll<T> {
+        match wanted(&mut Context::from_waker(&self.driver.waker)) {
+            Poll::Pending => self.driver.poll(cx, wanted),
+            ready => ready,
+        }
+    }
+
+    /// Whether the last exchange is over, and the server has not asked to close.
+    pub fn is_reusable(&mut self) -> bool {
+        self.sender.is_ready() || {
+            let cx = &mut Context::from_waker(Waker::noop());
+            matches!(self.driver.poll(cx, |cx| self.sender.poll_ready(cx)), Poll::Ready(Ok(())))
+        }
+    }
+}
+
+fn idle_time(headers: &HeaderMap) -> Duration {
+    let hint = headers.get(KEEP_ALIVE).and_then(|value| {
+        let mut parameters = value.to_str().ok()?.split(',');
+        parameters.find_map(|parameter| parameter.trim().strip_prefix("timeout=")?.parse::<u64>().ok())
+    });
+    hint.map_or(IDLE, |seconds| Duration::from_millis(seconds.min(LONGEST_HINT_SECS) * 700))
+}
