@@ -1,5 +1,8 @@
 //! The admin port: `/metrics`, `/healthz` and `/readyz`. It shows no payload and takes no command.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;

@@ -11,6 +11,8 @@ mod outcome;
 pub mod redact;
 pub mod spans;
 pub mod tap;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

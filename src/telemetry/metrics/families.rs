@@ -53,6 +53,11 @@ impl Family for HistogramVec {
 
 macro_rules! families {
     ($($field:ident: $type:ident = $name:literal [$($label:ident),*] $help:literal;)+) => {
+        /// Each family's name, Rust type, labels and help.
+        #[cfg(test)]
+        pub const DECLARED: &[(&str, &str, &[&str], &str)] =
+            &[$(($name, stringify!($type), &[$(stringify!($label)),*], $help)),+];
+
         pub struct Families {
             pub registry: Registry,
             $(pub $field: $type,)+

@@ -7,6 +7,8 @@ mod tool;
 
 use std::sync::LazyLock;
 
+#[cfg(test)]
+pub(super) use families::DECLARED;
 use families::FAMILIES;
 use prometheus::{IntCounter, IntGauge, TextEncoder};
 pub use provider::{InFlight, ProviderMetrics, secret_reloaded};
@@ -21,13 +23,9 @@ pub enum Signal {
 }
 
 pub fn dropped(signal: Signal, count: u64) {
-    dropped_counter(signal).inc_by(count);
-}
-
-pub(super) fn dropped_counter(signal: Signal) -> &'static IntCounter {
     static DROPPED: LazyLock<[IntCounter; 2]> =
         LazyLock::new(|| ["logs", "spans"].map(|signal| FAMILIES.dropped.with_label_values(&[signal])));
-    &DROPPED[signal as usize]
+    DROPPED[signal as usize].inc_by(count);
 }
 
 /// Counts an attempt to reload the config or the lock file.

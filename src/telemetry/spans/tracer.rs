@@ -12,6 +12,7 @@ use opentelemetry_sdk::trace::{
     Config, IdGenerator, RandomIdGenerator, Sampler, SamplingDecision, SdkTracer, SdkTracerProvider,
     ShouldSample,
 };
+use tracing::subscriber::NoSubscriber;
 use tracing_opentelemetry::OpenTelemetryLayer;
 use tracing_subscriber::Registry;
 
@@ -46,7 +47,8 @@ pub fn start() -> Option<OpenTelemetryLayer<Registry, SdkTracer>> {
     if let Some(count) = settings::max_attributes() {
         span_limits.max_attributes_per_span = count;
     }
-    let provider = SdkTracerProvider::builder()
+    // The builder reads the same variables again, and would repeat each warning.
+    let provider = tracing::subscriber::with_default(NoSubscriber::new(), SdkTracerProvider::builder)
         .with_span_processor(queue)
         .with_span_limits(span_limits)
         // `sample` has decided before a span is opened.
