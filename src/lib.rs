@@ -8,6 +8,8 @@ pub mod catalog;
 
 pub mod cli;
 
+pub mod client;
+
 pub mod config;
 
 pub mod credentials;

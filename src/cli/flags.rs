@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use super::Failure;
-use crate::config::{self, Loaded, McpLogLevel, Overrides, ServerTransport, Source};
+use crate::config::{self, ConfigError, Loaded, Overrides, ServerTransport, Source};
 use crate::telemetry::events::{ConfigCreated, ConfigInvalid, ConfigLoaded};
+use crate::wire::LogLevel;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ConfigFlags {
@@ -12,7 +13,7 @@ pub struct ConfigFlags {
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
     #[arg(from_global)]
-    server_log_level: Option<McpLogLevel>,
+    server_log_level: Option<LogLevel>,
 }
 
 impl ConfigFlags {
@@ -45,7 +46,7 @@ pub struct AddressFlags {
 }
 
 impl AddressFlags {
-    pub fn overrides(&self, server_log_level: Option<McpLogLevel>) -> Overrides {
+    pub fn overrides(&self, server_log_level: Option<LogLevel>) -> Overrides {
         let Self { transport, host, port, path, admin_host, admin_port } = self.clone();
         Overrides { transport, host, port, path, admin_host, admin_port, server_log_level }
     }
@@ -53,12 +54,17 @@ impl AddressFlags {
 
 /// Loads the config and logs how that went.
 pub fn load_config(source: &Source) -> Result<Loaded, Failure> {
-    let loaded = config::load(source)
-        .inspect_err(|error| ConfigInvalid { config_path: &error.path, details: &error.details() }.emit())?;
+    let loaded = config::load(source).map_err(rejected)?;
     let Loaded { config, path, created } = &loaded;
     if *created {
         ConfigCreated { config_path: path }.emit();
     }
     ConfigLoaded { config_path: path, categories: config.category_count(), created: *created }.emit();
     Ok(loaded)
+}
+
+/// Logs why a config cannot be used.
+pub(super) fn rejected(error: ConfigError) -> Failure {
+    ConfigInvalid { config_path: &error.path, details: &error.details() }.emit();
+    error.into()
 }

@@ -1,12 +1,15 @@
 //! The command line, one file per command. Results go to stdout, and JSON events to stderr.
 
+mod call;
 mod demo;
 pub mod dry_run;
 mod failure;
 mod flags;
 mod login;
 pub mod output;
+mod remote;
 pub mod serve;
+mod tools;
 mod validate;
 
 use std::ffi::OsString;
@@ -17,10 +20,12 @@ use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 pub use failure::Failure;
 pub use flags::{AddressFlags, ConfigFlags, load_config};
+pub use remote::RemoteFlags;
 
-use crate::config::{self, McpLogLevel};
+use crate::config;
 use crate::telemetry::events::CliFailed;
 use crate::telemetry::{self, Level};
+use crate::wire::LogLevel;
 
 const MAX_WORKERS: usize = 4;
 /// For file reads and name lookups.
@@ -54,8 +59,8 @@ struct Cli {
     #[arg(long, global = true, help_heading = "Logging")]
     debug: bool,
     /// Ask upstreams for their own log messages from this level up, and write them as events
-    #[arg(long, global = true, help_heading = "Logging", value_name = "LEVEL", ignore_case = true)]
-    server_log_level: Option<McpLogLevel>,
+    #[arg(long, global = true, help_heading = "Logging", value_name = "LEVEL", value_parser = mcp_level)]
+    server_log_level: Option<LogLevel>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -70,6 +75,11 @@ enum Command {
     DryRun(dry_run::Args),
     /// Sign in to a provider that needs a person's consent once
     Login(login::Args),
+    /// List the tools of a running umcp
+    Tools(tools::Args),
+    /// Call one tool through a running umcp; exits with 1 if the tool reports an error
+    #[command(after_help = call::EXAMPLES)]
+    Call(call::Args),
     /// Print the JSON Schema of the config
     #[command(after_help = "Example:\n  umcp schema > umcp.schema.json")]
     Schema,
@@ -105,6 +115,8 @@ impl Command {
             Self::Validate(flags) => validate::run(&flags.source()),
             Self::DryRun(args) => dry_run::run(args).await,
             Self::Login(args) => login::run(args).await,
+            Self::Tools(args) => tools::run(args).await,
+            Self::Call(args) => call::run(args).await,
             Self::Schema => output::line(format_args!("{:#}", config::schema())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -155,6 +167,11 @@ fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
     Cli::from_arg_matches(&matches)
 }
 
+fn mcp_level(text: &str) -> Result<LogLevel, String> {
+    let name = if text == "warn" { "warning" } else { text };
+    serde_json::from_value(name.into()).map_err(|_| format!("expected {}", LogLevel::NAMES))
+}
+
 /// Sized by the container's CPU limit, and small where there is none.
 fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
@@ -190,7 +207,7 @@ mod tests {
             };
             let config::Source { path, overrides } = serve.args.source();
             assert_eq!((path, overrides.port), (Some("a.yaml".into()), Some(1)), "{line}");
-            assert_eq!(overrides.server_log_level, Some(McpLogLevel::Notice), "{line}");
+            assert_eq!(overrides.server_log_level, Some(LogLevel::Notice), "{line}");
         }
     }
 

@@ -4,9 +4,10 @@ use figment::Figment;
 use figment::providers::{Env, Serialized};
 use serde_json::{Map, Value};
 
+use super::ServerTransport;
 use super::decode::folded;
 use super::error::Fault;
-use super::{McpLogLevel, ServerTransport};
+use crate::wire::LogLevel;
 
 /// The settings that a variable can hold, as one value each.
 pub(super) const SCALARS: &[&str] = &[
@@ -49,7 +50,7 @@ pub struct Overrides {
     pub path: Option<String>,
     pub admin_host: Option<String>,
     pub admin_port: Option<u16>,
-    pub server_log_level: Option<McpLogLevel>,
+    pub server_log_level: Option<LogLevel>,
 }
 
 /// One value from outside the file.

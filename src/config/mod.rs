@@ -24,7 +24,7 @@ pub use load::{Loaded, Source, load, load_text};
 pub use provider::{Grant, Isolation, OAuth, Pattern, Protocol, Provider, RestOn, Rotation, Tls, Transport};
 pub use rules::{CacheRule, RateLimit, ToolCache, ToolRule};
 pub use settings::{
-    Admin, Auth, Cache, Config, DebugSocket, Debugging, Logging, McpLogLevel, Naming, Server, ServerTransport,
+    Admin, Auth, Cache, Config, DebugSocket, Debugging, Logging, Naming, Server, ServerTransport,
 };
 pub use syntax::Format;
 pub use value::{Hidden, Value};

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::units::{self, DurationText, SizeText};
 use super::{Provider, Value};
+use crate::wire::LogLevel;
 
 const MIB: usize = 1024 * 1024;
 const LOOPBACK: &str = "127.0.0.1";
@@ -211,30 +212,8 @@ pub struct Logging {
     /// Whether a call's arguments are logged, redacted and cut short.
     pub arguments: bool,
     /// Asks upstreams for their own log messages from this level up, and writes them as events.
-    pub server_level: Option<McpLogLevel>,
-}
-
-/// The levels of MCP's log messages, least severe first.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum McpLogLevel {
-    Debug,
-    Info,
-    Notice,
-    #[value(alias = "warn")]
-    Warning,
-    Error,
-    Critical,
-    Alert,
-    Emergency,
-}
-
-impl McpLogLevel {
-    pub fn as_str(self) -> &'static str {
-        ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"][self as usize]
-    }
+    #[schemars(with = "Option<String>", extend("examples" = ["debug", "info", "warning", "error"]))]
+    pub server_level: Option<LogLevel>,
 }
 
 impl Default for Logging {

@@ -3,6 +3,8 @@
 mod host;
 mod math;
 mod notes;
+#[cfg(test)]
+mod tests;
 mod tour;
 
 pub use tour::Addresses;

@@ -1,0 +1,163 @@
+//! `umcp call`: calls one tool through a running umcp.
+
+use std::io::{IsTerminal, Read};
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::{Failure, RemoteFlags, output};
+use crate::client::{Client, Error, MAX_MESSAGE, Progress};
+use crate::telemetry::redact::printable;
+use crate::telemetry::{Level, log};
+use crate::wire::{Object, code, json};
+
+pub const EXAMPLES: &str = r#"Examples:
+  umcp call demo_math_add '{"a": 2, "b": 3}'
+  umcp call demo_notes_echo - --json < arguments.json"#;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The tool's public name, as `umcp tools` prints it
+    tool: String,
+    /// The arguments as a JSON object, or - to read them from stdin
+    #[arg(value_name = "JSON", default_value = "{}", value_parser = inline_arguments)]
+    arguments: Arguments,
+    #[command(flatten)]
+    remote: RemoteFlags,
+    /// Print the whole result as JSON, every field and digit as it came
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Arguments {
+    Given(Bytes),
+    Stdin,
+}
+
+fn inline_arguments(text: &str) -> Result<Arguments, String> {
+    if text == "-" { Ok(Arguments::Stdin) } else { object(text).map(Arguments::Given) }
+}
+
+fn object(text: &str) -> Result<Bytes, String> {
+    let expected = r#"the arguments must be a JSON object, such as '{"text": "hello"}'"#;
+    match serde_json::from_str::<&RawValue>(text.trim_start_matches('\u{feff}')) {
+        Ok(value) if value.get().starts_with('{') => Ok(value.get().to_owned().into()),
+        Ok(_) => Err(expected.into()),
+        Err(error) => Err(format!("{expected}: {error}")),
+    }
+}
+
+fn arguments_from_stdin() -> Result<Bytes, Failure> {
+    let text = std::io::read_to_string(std::io::stdin().take(MAX_MESSAGE as u64 + 1))
+        .map_err(|error| Failure::new(format_args!("cannot read the arguments from stdin: {error}")))?;
+    if text.len() > MAX_MESSAGE {
+        return Err(Failure::new("the arguments are larger than the limit of 1 GiB"));
+    }
+    object(&text).map_err(Failure::new)
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let Args { tool, arguments, remote, json } = args;
+    let arguments = match arguments {
+        Arguments::Given(arguments) => arguments,
+        Arguments::Stdin => arguments_from_stdin()?,
+    };
+    let client = remote.client()?;
+    let for_a_person = !json && std::io::stdout().is_terminal();
+    let call = client.call(&tool, arguments, |progress| show_progress(&progress, for_a_person));
+    let result = match remote.in_time(call).await? {
+        Err(Error::Rpc(error)) if error.code() == code::INVALID_PARAMS => {
+            let hint = remote.in_time(hint(&client, &tool)).await.ok().flatten();
+            return Err(Failure::new(format_args!("{error}{}", hint.unwrap_or_default())));
+        }
+        result => result?,
+    };
+    if json {
+        output::line(String::from_utf8_lossy(&result.to_bytes()))?;
+    } else {
+        readable(&result).iter().try_for_each(output::line)?;
+    }
+    match result.is_true("isError") {
+        true => Err(Failure::new(format_args!("{tool} answered with an error"))),
+        false => Ok(()),
+    }
+}
+
+/// On a terminal progress goes above the result. Elsewhere it is an event, so that stdout holds only the result.
+fn show_progress(Progress { progress, total, message }: &Progress, for_a_person: bool) {
+    let done = total.map_or_else(|| progress.to_string(), |total| format!("{progress}/{total}"));
+    let message = message.as_deref();
+    if for_a_person {
+        let _ = output::line(format_args!("[{done}] {}", printable(message.unwrap_or_default())));
+    } else {
+        let fields: [(_, &dyn log::Field); 2] = [("progress", &&*done), ("message", &message)];
+        log::emit(Level::Info, "call.progress", "The tool reported progress", None, &fields);
+    }
+}
+
+/// What to add to an error, if it is because no tool has this name.
+async fn hint(client: &Client, wanted: &str) -> Option<String> {
+    let tools = client.tools().await.ok()?;
+    let likeness =
+        |name: &str| strsim::normalized_levenshtein(name, wanted) + f64::from(name.ends_with(wanted)) / 2.0;
+    let names = tools.iter().filter_map(|tool| json::text(tool, "name"));
+    match names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(name) if name == wanted => None,
+        Some(name) if likeness(&name) >= 0.5 => Some(format!("; did you mean {name}?")),
+        _ => Some("; `umcp tools` lists the names".into()),
+    }
+}
+
+/// Each content item as text that is safe for a terminal, or else the structured result.
+fn readable(result: &Object) -> Vec<String> {
+    let items = result.array("content").unwrap_or_default();
+    let mut parts: Vec<_> = items.iter().map(|item| content_item(item)).collect();
+    if parts.is_empty() {
+        parts
+            .extend(result.get("structuredContent").map(|value| String::from_utf8_lossy(value).into_owned()));
+    }
+    let safe_line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    parts.iter().map(|text| text.lines().map(safe_line).collect::<Vec<_>>().join("\n")).collect()
+}
+
+fn content_item(item: &[u8]) -> String {
+    let body = json::member(item, "resource").unwrap_or(item);
+    if let Some(text) = json::text(body, "text") {
+        return text.into_owned();
+    }
+    let data = json::text(body, "data").or_else(|| json::text(body, "blob"));
+    let size =
+        data.map(|base64| bytesize::ByteSize(base64.trim_end_matches('=').len() as u64 * 3 / 4).to_string());
+    let facts = [
+        json::text(item, "type"),
+        json::text(body, "uri"),
+        json::text(body, "mimeType"),
+        size.map(Into::into),
+    ];
+    format!("[{}]", facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn content_keeps_its_layout_but_cannot_drive_the_terminal() {
+        let content = r#"[{"type":"text","text":"a\tb\r\n\u001b[2Jc\rd"},
+            {"type":"image","mimeType":"image/png","data":"AAAAAA=="},
+            {"type":"resource_link","uri":"file:///a"},
+            {"type":"resource","resource":{"uri":"file:///b","text":"inside"}}]"#;
+        assert_eq!(
+            readable(&Object::new().with("content", content)),
+            ["a\tb\n\\u{1b}[2Jc\\rd", "[image, image/png, 4 B]", "[resource_link, file:///a]", "inside"]
+        );
+    }
+
+    #[test]
+    fn arguments_keep_every_digit() {
+        let wide = r#"{"n":123456789012345678901234567890}"#;
+        assert_eq!(object(&format!("\u{feff} {wide}\r\n")).unwrap(), wide);
+        assert!(object("[1]").is_err() && object("{a:1}").is_err());
+    }
+}

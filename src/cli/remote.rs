@@ -1,0 +1,48 @@
+//! The flags that say how to reach a running umcp.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Failure;
+use crate::client::{Client, DEFAULT_URL};
+
+const MAX_TOKEN_FILE: u64 = 64 * 1024;
+
+#[derive(Debug, clap::Args)]
+pub struct RemoteFlags {
+    /// The MCP endpoint of a running umcp
+    #[arg(long, env = "UMCP_URL", hide_env_values = true, default_value = DEFAULT_URL, value_parser = http_url)]
+    url: url::Url,
+    /// A file that holds the bearer token [default: the value of $UMCP_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Give up after this long, such as 30s [default: wait for umcp's answer]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+}
+
+fn http_url(text: &str) -> Result<url::Url, String> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| format!("expected a URL such as {DEFAULT_URL}"))
+}
+
+impl RemoteFlags {
+    pub fn client(&self) -> Result<Client, Failure> {
+        let text = match &self.token_file {
+            Some(path) => std::fs::File::open(path)
+                .and_then(|file| std::io::read_to_string(file.take(MAX_TOKEN_FILE)))
+                .map_err(|error| Failure::new(format_args!("cannot read {}: {error}", path.display())))?,
+            None => std::env::var("UMCP_TOKEN").unwrap_or_default(),
+        };
+        let token = text.trim_start_matches('\u{feff}').trim();
+        Ok(Client::new(&self.url, Some(token).filter(|token| !token.is_empty()))?)
+    }
+
+    /// Runs `work` within `--timeout`.
+    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        let Some(timeout) = self.timeout else { return Ok(work.await) };
+        let late = |_| Failure::new(format_args!("no answer within {}", humantime::format_duration(timeout)));
+        tokio::time::timeout(timeout, work).await.map_err(late)
+    }
+}

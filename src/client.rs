@@ -1,0 +1,182 @@
+//! Lists and calls the tools of a running umcp over HTTP, for the commands that a person uses.
+//!
+//! It speaks the modern protocol, which needs no session, and hands results on as the bytes that arrived.
+
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, StatusCode};
+use url::Url;
+
+use crate::config::Provider;
+use crate::net;
+use crate::telemetry::redact;
+use crate::wire::headers::{self, Mirrors};
+use crate::wire::message::{self, Parsed};
+use crate::wire::{Message, Object, RpcError, Version, body, code, encode, json, meta};
+
+pub const DEFAULT_URL: &str = "http://127.0.0.1:8787/mcp";
+/// The largest answer, and the largest list of tools.
+pub const MAX_MESSAGE: usize = 1 << 30;
+const MAX_PAGES: usize = 1000;
+const MAX_ROUNDS: usize = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}; is umcp running there? --url or UMCP_URL names another address")]
+    Unreachable(net::Error),
+    #[error(transparent)]
+    Net(net::Error),
+    #[error("the token holds a character that a header cannot carry")]
+    BadToken,
+    #[error("umcp wants a valid token (HTTP 401); give it with --token-file or UMCP_TOKEN")]
+    Unauthorized,
+    #[error("{url} answered HTTP {status} with no MCP response; check the URL and its path")]
+    NotMcp { url: String, status: StatusCode },
+    #[error("the answer ended before its result; the call may have run")]
+    Incomplete,
+    #[error("the answer is beyond the limits of 1 GiB, {MAX_PAGES} pages and {MAX_ROUNDS} rounds")]
+    TooLarge,
+    #[error("the tool has a question, which only an agent can answer")]
+    Question,
+    #[error("{0}")]
+    Rpc(RpcError),
+}
+
+impl From<net::Error> for Error {
+    fn from(error: net::Error) -> Self {
+        match error {
+            net::Error::Connect { .. } | net::Error::Dns { .. } => Self::Unreachable(error),
+            _ => Self::Net(error),
+        }
+    }
+}
+
+#[derive(Debug, serde::Deserialize)]
+pub struct Progress {
+    pub progress: f64,
+    pub total: Option<f64>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: net::Client,
+    target: net::Target,
+    headers: HeaderMap,
+}
+
+impl Client {
+    pub fn new(url: &Url, token: Option<&str>) -> Result<Self, Error> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        headers.insert(headers::VERSION, HeaderValue::from_static(Version::MODERN.as_str()));
+        if let Some(token) = token {
+            let mut value = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| Error::BadToken)?;
+            value.set_sensitive(true);
+            headers.insert(AUTHORIZATION, value);
+        }
+        let peer = Provider { id: "umcp".into(), url: Some(url.clone()), ..Provider::default() };
+        Ok(Self { http: net::Client::new(&peer)?, target: net::Target::new(url)?, headers })
+    }
+
+    /// The JSON text of every tool's definition.
+    pub async fn tools(&self) -> Result<Vec<Bytes>, Error> {
+        let (mut tools, mut params) = (Vec::new(), Object::new());
+        for _ in 0..MAX_PAGES {
+            let page = self.request("tools/list", params, HeaderMap::new(), &mut |_| {}).await?;
+            tools.extend(page.array("tools").unwrap_or_default());
+            let Some(cursor) = page.text("nextCursor").filter(|cursor| !cursor.is_empty()) else {
+                return Ok(tools);
+            };
+            if tools.iter().map(Bytes::len).sum::<usize>() > MAX_MESSAGE {
+                break;
+            }
+            params = Object::new().with("cursor", encode(&cursor));
+        }
+        Err(Error::TooLarge)
+    }
+
+    /// Calls a tool with the JSON text of an object, and returns its result, `isError` or not.
+    /// Dropping the future cancels the call.
+    pub async fn call(
+        &self,
+        tool: &str,
+        arguments: Bytes,
+        mut on_progress: impl FnMut(Progress) + Send,
+    ) -> Result<Object, Error> {
+        let mut params = Object::new().with("name", encode(tool)).with("arguments", arguments.clone());
+        let mut headers = HeaderMap::from_iter([(headers::NAME, headers::encode(tool))]);
+        for round in 0..MAX_ROUNDS {
+            match self.request("tools/call", params.clone(), headers.clone(), &mut on_progress).await {
+                // Few tools want arguments mirrored in headers, so the schema is fetched only when one says so.
+                Err(Error::Rpc(error)) if round == 0 && error.code() == code::HEADER_MISMATCH => {
+                    let tools = self.tools().await?;
+                    let definition =
+                        tools.iter().find(|one| json::text(one, "name").as_deref() == Some(tool));
+                    let mirrors =
+                        definition.and_then(|one| Mirrors::of(json::member(one, "inputSchema")?).ok());
+                    mirrors.ok_or(Error::Rpc(error))?.apply(&arguments, &mut headers);
+                }
+                Ok(result) if result.text("resultType").as_deref() == Some("input_required") => {
+                    let asks = result.object("inputRequests").is_some_and(|requests| !requests.is_empty());
+                    let state = result.text("requestState").filter(|_| !asks).ok_or(Error::Question)?;
+                    params.set("requestState", encode(&state));
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(Error::TooLarge)
+    }
+
+    async fn request(
+        &self,
+        method: &'static str,
+        params: Object,
+        mut headers: HeaderMap,
+        on_progress: &mut (impl FnMut(Progress) + Send),
+    ) -> Result<Object, Error> {
+        let meta = Object::new()
+            .with(meta::VERSION, encode(Version::MODERN.as_str()))
+            .with(meta::CAPABILITIES, "{}")
+            .with(meta::CLIENT_INFO, meta::IDENTITY)
+            .with(meta::PROGRESS_TOKEN, "1");
+        let request =
+            message::compose(Some(1), method, |out| params.with("_meta", meta.to_bytes()).write_members(out));
+        headers.extend(self.headers.clone());
+        headers.insert(headers::METHOD, HeaderValue::from_static(method));
+
+        let mut response = self.http.send(http::Method::POST, &self.target, headers, request, None).await?;
+        if response.status == StatusCode::UNAUTHORIZED {
+            return Err(Error::Unauthorized);
+        }
+        let mut decoder = body::Decoder::new(MAX_MESSAGE, None);
+        while let Some(chunk) = response.chunk().await? {
+            decoder.push(&chunk);
+            while let Some(event) = decoder.next_event().map_err(|_| Error::TooLarge)? {
+                if let Some(outcome) = read(&event.data, on_progress) {
+                    return outcome;
+                }
+            }
+        }
+        if let Some(outcome) = decoder.finish().and_then(|event| read(&event.data, on_progress)) {
+            return outcome;
+        }
+        let streamed =
+            response.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event"));
+        let url = redact::url(self.target.url());
+        Err(if streamed { Error::Incomplete } else { Error::NotMcp { url, status: response.status } })
+    }
+}
+
+/// The outcome, if `text` is the response.
+fn read(text: &Bytes, on_progress: &mut impl FnMut(Progress)) -> Option<Result<Object, Error>> {
+    match message::parse(text).ok()? {
+        Parsed::One(Message::Response { outcome, .. }) => Some(outcome.map_err(Error::Rpc)),
+        Parsed::One(Message::Notification { method, params }) if method == "notifications/progress" => {
+            on_progress(serde_json::from_slice(&params.to_bytes()).ok()?);
+            None
+        }
+        _ => None,
+    }
+}
