@@ -1,0 +1,116 @@
+//! The dimensions in which workloads differ.
+
+use serde::{Deserialize, Serialize};
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Setup {
+    pub job: Job,
+    pub callers: usize,
+    pub agent: Era,
+    pub upstream: Era,
+    /// Whether the upstream answers with an event stream where plain JSON would do.
+    pub sse: bool,
+    pub serve_stdio: bool,
+    pub route: Route,
+    pub key: Key,
+    /// How many tools the upstream has.
+    pub tools: usize,
+    pub traced: bool,
+    pub validate: bool,
+    pub cache: bool,
+}
+
+/// One caller's small tool call, through umcp as users run it.
+pub const SMALL: Setup = Setup {
+    job: Job::Small,
+    callers: 1,
+    agent: Era::Modern,
+    upstream: Era::Modern,
+    sse: false,
+    serve_stdio: false,
+    route: Route::Http,
+    key: Key::File,
+    tools: 10,
+    traced: true,
+    validate: true,
+    cache: false,
+};
+
+/// What is asked and answered. Sizes are bytes on the wire.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Job {
+    Small,
+    Result(Shape, usize),
+    Arguments(Shape, usize),
+    List,
+    Prompt,
+    Resource(usize),
+    Progress(usize),
+    Question,
+}
+
+impl Job {
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::List => "tools/list",
+            Self::Prompt => "prompts/get",
+            Self::Resource(_) => "resources/read",
+            _ => "tools/call",
+        }
+    }
+
+    pub fn calls_tool(self) -> bool {
+        self.method() == "tools/call"
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Shape {
+    Plain,
+    Base64,
+    Escapes,
+    Structured,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Era {
+    Legacy,
+    Modern,
+}
+
+impl Era {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Legacy => "legacy",
+            Self::Modern => "modern",
+        }
+    }
+
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::Legacy => "2025-11-25",
+            Self::Modern => "2026-07-28",
+        }
+    }
+}
+
+/// How the proxy reaches the upstream.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Route {
+    Http,
+    Https1,
+    Https2,
+    Stdio,
+}
+
+/// Where umcp gets the upstream's credential.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Key {
+    File,
+    /// A pool of 100, beside nine idle providers with 100 each.
+    Pool,
+    OAuth,
+}

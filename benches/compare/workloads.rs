@@ -1,0 +1,164 @@
+//! The table of workloads: what each one runs, what it is compared with, and its targets.
+
+use crate::setup::Era::{Legacy, Modern};
+use crate::setup::{Job, KIB, Key, MIB, Route, SMALL, Setup, Shape};
+
+pub struct Workload {
+    pub name: String,
+    pub setup: Setup,
+    /// Each with the most CPU per call that umcp may take, as a multiple of the rival's.
+    pub rivals: Vec<(Rival, Option<f64>)>,
+    /// The most that umcp may add to the p99 of a direct call, as a multiple of what nginx adds.
+    pub added_p99: Option<f64>,
+    pub quick: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Rival {
+    Nginx,
+    FastMcp,
+    /// umcp itself, set up differently.
+    Umcp(&'static str, Setup),
+}
+
+const QUICK: [&str; 16] = [
+    "small/json/modern-modern/x1",
+    "small/json/modern-legacy/x32",
+    "small/sse/legacy-legacy/x32",
+    "untraced/json/x32",
+    "result/1MiB/plain",
+    "result/1MiB/escapes",
+    "arguments/256KiB/structured",
+    "list/500",
+    "stdio-upstream/small",
+    "stdio-serving/small",
+    "progress/100",
+    "question/modern-legacy",
+    "https/http2/small",
+    "pool/small",
+    "validation/small",
+    "cache/hit",
+];
+
+const SHAPES: [(&str, Shape); 4] = [
+    ("plain", Shape::Plain),
+    ("base64", Shape::Base64),
+    ("escapes", Shape::Escapes),
+    ("structured", Shape::Structured),
+];
+
+const BUSY: Setup = Setup { callers: 32, ..SMALL };
+const LARGE: Setup = large(Job::Result(Shape::Plain, MIB));
+
+const fn large(job: Job) -> Setup {
+    Setup { job, callers: 4, ..SMALL }
+}
+
+#[derive(Default)]
+struct Table(Vec<Workload>);
+
+impl Table {
+    fn add(&mut self, name: impl Into<String>, setup: Setup) -> &mut Workload {
+        let name = name.into();
+        let quick = QUICK.contains(&name.as_str());
+        self.0.push_mut(Workload { name, setup, rivals: Vec::new(), added_p99: None, quick })
+    }
+}
+
+impl Workload {
+    fn against(&mut self, rival: Rival, limit: impl Into<Option<f64>>) -> &mut Self {
+        self.rivals.push((rival, limit.into()));
+        self
+    }
+}
+
+pub fn all() -> Vec<Workload> {
+    let mut table = Table::default();
+    small_calls(&mut table);
+    large_messages(&mut table);
+    other_paths(&mut table);
+    features(&mut table);
+    table.0
+}
+
+fn small_calls(table: &mut Table) {
+    for (framing, sse) in [("json", false), ("sse", true)] {
+        for callers in [1, 32] {
+            for (agent, upstream) in [(Modern, Modern), (Legacy, Legacy), (Modern, Legacy), (Legacy, Modern)]
+            {
+                let name = format!("small/{framing}/{}-{}/x{callers}", agent.name(), upstream.name());
+                let workload = table.add(name, Setup { sse, agent, upstream, callers, ..SMALL });
+                workload.against(Rival::Nginx, 3.0).added_p99 = (callers == 1).then_some(3.0);
+                // FastMCP speaks the agent's era to the upstream, and takes seconds to start.
+                if agent == upstream && !sse {
+                    workload.against(Rival::FastMcp, 0.01);
+                }
+            }
+            let untraced = Setup { sse, callers, traced: false, ..SMALL };
+            table.add(format!("untraced/{framing}/x{callers}"), untraced).against(Rival::Nginx, 2.0);
+        }
+    }
+}
+
+fn large_messages(table: &mut Table) {
+    for (size, bytes) in [("64KiB", 64 * KIB), ("1MiB", MIB), ("10MiB", 10 * MIB)] {
+        for (name, shape) in SHAPES {
+            let limit = (shape != Shape::Structured).then_some(3.0);
+            let setup = large(Job::Result(shape, bytes));
+            table.add(format!("result/{size}/{name}"), setup).against(Rival::Nginx, limit);
+        }
+    }
+    table.add("result/1MiB/sse", Setup { sse: true, ..LARGE }).against(Rival::Nginx, 3.0);
+    for (size, bytes) in [("256KiB", 256 * KIB), ("2.5MiB", 2560 * KIB)] {
+        for (name, shape) in SHAPES {
+            let limit = (shape != Shape::Structured && bytes == 256 * KIB).then_some(3.0);
+            let setup = large(Job::Arguments(shape, bytes));
+            table.add(format!("arguments/{size}/{name}"), setup).against(Rival::Nginx, limit);
+        }
+    }
+    for tools in [500, 5000] {
+        table.add(format!("list/{tools}"), Setup { tools, ..large(Job::List) }).against(Rival::Nginx, 1.0);
+    }
+}
+
+/// These may take twice the CPU per message of an HTTP tool call, which is two messages.
+fn other_paths(table: &mut Table) {
+    let call = |setup| Rival::Umcp("HTTP call", setup);
+    for (size, http) in [("small", SMALL), ("1MiB", Setup { callers: 1, ..LARGE })] {
+        let (upstream, serving) =
+            (Setup { route: Route::Stdio, ..http }, Setup { serve_stdio: true, ..http });
+        table.add(format!("stdio-upstream/{size}"), upstream).against(call(http), 2.0);
+        table.add(format!("stdio-serving/{size}"), serving).against(call(http), 2.0);
+    }
+    table.add("prompt/small", Setup { job: Job::Prompt, ..BUSY }).against(call(BUSY), 2.0);
+    table.add("resource/1MiB", large(Job::Resource(MIB))).against(call(LARGE), 2.0);
+    table.add("progress/100", Setup { job: Job::Progress(100), ..SMALL }).against(call(SMALL), 102.0);
+    for (agent, upstream) in [(Modern, Legacy), (Legacy, Modern)] {
+        let plain = Setup { agent, upstream, ..SMALL };
+        let name = format!("question/{}-{}", agent.name(), upstream.name());
+        table.add(name, Setup { job: Job::Question, ..plain }).against(call(plain), 4.0);
+    }
+}
+
+fn features(table: &mut Table) {
+    let one_key = |setup| Rival::Umcp("one key", setup);
+    for (size, plain, pool_limit) in [("small", BUSY, Some(1.1)), ("1MiB", LARGE, None)] {
+        for (name, route) in [("http1", Route::Https1), ("http2", Route::Https2)] {
+            table.add(format!("https/{name}/{size}"), Setup { route, ..plain }).against(Rival::Nginx, None);
+        }
+        table
+            .add(format!("pool/{size}"), Setup { key: Key::Pool, ..plain })
+            .against(one_key(plain), pool_limit);
+    }
+    table.add("oauth/small", Setup { key: Key::OAuth, ..BUSY }).against(one_key(BUSY), None);
+
+    let unchecked = |setup| Rival::Umcp("validation off", Setup { validate: false, ..setup });
+    let rows = |bytes| large(Job::Arguments(Shape::Structured, bytes));
+    let (usual, tenfold) = (rows(256 * KIB), rows(2560 * KIB));
+    table.add("validation/small", BUSY).against(unchecked(BUSY), 1.1);
+    table.add("validation/256KiB", usual).against(unchecked(usual), None);
+    let linear = Rival::Umcp("256 KiB", usual);
+    table.add("validation/2.5MiB", tenfold).against(unchecked(tenfold), None).against(linear, 10.0);
+
+    table.add("cache/hit", Setup { cache: true, ..BUSY }).against(Rival::Umcp("relayed call", BUSY), 0.5);
+}

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Builds umcp and measures it beside nginx and FastMCP's proxy. `benches/run.sh --help` lists the options.
+#
+#   UMCP_BIN       the binary to measure (default: this checkout's)
+#   BENCH_PROFILE  the Cargo profile (default: release); `dev` only shows that the workloads run
+# shellcheck source=tests/suites/lib.sh
+source "$(dirname "$0")/../tests/suites/lib.sh"
+
+requirements=$ROOT/benches/fastmcp-requirements.txt
+
+install_fastmcp() {
+  need_conda uv 0.12.21
+  uv venv --quiet --python '>=3.11' "$1"
+  uv pip sync --quiet --compile-bytecode --python "$1" "$requirements"
+}
+
+if [[ ! " $* " =~ \ (--no-peers|--profile|--list|--help)\  ]]; then
+  PATH=$PATH:/usr/sbin
+  command -v nginx >/dev/null || need_deb nginx
+  fastmcp=fastmcp-$(digest "$requirements")
+  install_once "$fastmcp" install_fastmcp
+  PATH=$UMCP_TOOLS/$fastmcp/bin:$PATH
+fi
+
+# Cargo starts a benchmark in the package's folder, and paths are relative to the caller's.
+BENCH_CWD=$PWD
+export BENCH_CWD
+cd "$ROOT"
+exec cargo bench --locked --quiet --profile "${BENCH_PROFILE:-release}" --bench compare -- "$@"
