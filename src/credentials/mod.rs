@@ -111,8 +111,10 @@ impl Credentials {
                 tokio::time::sleep(POLL_INTERVAL).await;
                 credentials.reread().await;
                 credentials.count_states();
-                if let Some(tokens) = &credentials.oauth {
-                    tokens.upkeep().await;
+                if let Some(tokens) = &credentials.oauth
+                    && tokens.upkeep().await
+                {
+                    credentials.changes.send_replace(());
                 }
             }
             std::future::pending().await
@@ -127,7 +129,7 @@ impl Credentials {
         self.pool.lock().keys().cloned().collect()
     }
 
-    /// Marked as changed whenever keys come or go.
+    /// Marked as changed whenever keys come or go, and after a login.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -148,8 +150,11 @@ impl Credentials {
             return None;
         }
         let challenge = self.oauth.as_ref().and_then(|tokens| tokens.challenge_in(status, headers, grant));
-        (challenge.is_some() || self.provider.rest_on.status.contains(&status.as_u16()))
-            .then(|| Refusal { challenge, ..Refusal::of_response(status, headers) })
+        // One agent's expired token must not rest the keys that all agents share.
+        let agents_own = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+            && self.provider.forward_headers.iter().any(|name| redact::is_secret_name(name));
+        let rests = !agents_own && self.provider.rest_on.status.contains(&status.as_u16());
+        (challenge.is_some() || rests).then(|| Refusal { challenge, ..Refusal::of_response(status, headers) })
     }
 
     /// Whether an error's text matches `restOn.message`.

@@ -5,7 +5,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -46,9 +46,6 @@ pub(super) struct Record {
     pub wanted_scopes: Vec<String>,
 }
 
-/// Changes whenever the file is replaced or written.
-pub(super) type Stamp = Option<(u64, i64, i64)>;
-
 #[derive(Clone)]
 pub(super) struct Store {
     path: Arc<Path>,
@@ -58,7 +55,7 @@ pub(super) struct Store {
 
 /// The right to write, until it is dropped.
 pub(super) struct Lock {
-    _file: Arc<File>,
+    file: Arc<File>,
 }
 
 impl Store {
@@ -75,10 +72,6 @@ impl Store {
 
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    pub fn stamp(&self) -> Stamp {
-        fs::metadata(&self.path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
     }
 
     /// This provider's record, unless it was made for another URL.
@@ -99,7 +92,7 @@ impl Store {
             let started = Instant::now();
             loop {
                 match file.try_lock() {
-                    Ok(()) => return Ok(Lock { _file: Arc::new(file) }),
+                    Ok(()) => return Ok(Lock { file: Arc::new(file) }),
                     Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => {
                         std::thread::sleep(Duration::from_millis(20));
                     }
@@ -115,7 +108,7 @@ impl Store {
 
     /// Writes the store anew, with `record` if one is given. Without one, this proves that a write can succeed.
     pub async fn save(&self, lock: &Lock, record: Option<Record>) -> Result<(), NoKey> {
-        let lock = lock._file.clone();
+        let lock = lock.file.clone();
         self.blocking(move |store| {
             let _lock = lock;
             let mut content = store.read()?;

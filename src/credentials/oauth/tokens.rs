@@ -23,7 +23,6 @@ use super::{
     client::Client,
     covers, failed,
     issuer::{Issuer, Need},
-    store::Stamp,
     token::Issued,
 };
 use crate::{
@@ -74,8 +73,8 @@ struct State {
     logged: Option<NoKey>,
     challenge: Option<String>,
     wanted_scopes: Vec<String>,
-    /// The token store and the client's files, as last seen.
-    files: (Stamp, u64),
+    /// When the stored tokens were issued, and the version of the client's files, as last seen.
+    files: (Option<u64>, u64),
 }
 
 impl Tokens {
@@ -108,7 +107,8 @@ impl Tokens {
     }
 
     /// Renews ahead of expiry while no call does, and notices a login or a new secret.
-    pub async fn upkeep(self: &Arc<Self>) {
+    /// True when there is no token and such a change makes it worth another try.
+    pub async fn upkeep(self: &Arc<Self>) -> bool {
         let changed = self.files_changed().await;
         if let Some(token) =
             self.usable().filter(|token| token.issued.is_due() || changed && self.uses_login())
@@ -120,6 +120,7 @@ impl Tokens {
         {
             self.log(&mut self.state.lock(), &error);
         }
+        changed && self.usable().is_none()
     }
 
     /// Whether another access token might change this answer.
@@ -156,11 +157,12 @@ impl Tokens {
     /// The token stays in use whatever happens here, since other tools may need no more than it has.
     async fn step_up(self: &Arc<Self>, token: &Token, scopes: &[String]) -> Result<(), NoKey> {
         let listed = scopes.join(" ");
-        if self.uses_login()
-            && self.files_changed().await
-            && self.renew(Some(token.grant)).await?.grant != token.grant
-        {
-            return Ok(());
+        if self.uses_login() {
+            // The login that this needs may just have happened.
+            self.files_changed().await;
+            if self.renew(Some(token.grant)).await.is_ok_and(|newest| newest.grant != token.grant) {
+                return Ok(());
+            }
         }
         if covers(&token.issued.scopes, scopes) {
             let cause =
@@ -203,8 +205,8 @@ impl Tokens {
 
     /// A change also ends the pause after a failure.
     async fn files_changed(&self) -> bool {
-        let stamp = if self.uses_login() { self.client.store.stamp() } else { None };
-        let files = (stamp, self.client.reread().await);
+        let stored = if self.uses_login() { self.client.store.load().await.ok().flatten() } else { None };
+        let files = (stored.map(|record| record.tokens.issued_at), self.client.reread().await);
         let mut state = self.state.lock();
         let changed = std::mem::replace(&mut state.files, files) != files;
         if changed {
@@ -256,7 +258,6 @@ impl Tokens {
 
     fn conclude(&self, issued: Result<Issued, NoKey>) -> Result<Arc<Token>, NoKey> {
         let token = issued.and_then(|issued| self.prepare(issued));
-        let stamp = if self.uses_login() && token.is_err() { self.client.store.stamp() } else { None };
         let mut state = self.state.lock();
         state.running = None;
         match &token {
@@ -268,8 +269,6 @@ impl Tokens {
                 let pause = FIRST_PAUSE.saturating_mul(1 << state.failures.min(16)).min(MAX_PAUSE);
                 state.failure = Some((error.clone(), Instant::now() + pause));
                 state.failures += 1;
-                // A failed refresh has rewritten the store, which must not look like a login.
-                state.files.0 = stamp;
                 self.log(&mut state, error);
             }
         }

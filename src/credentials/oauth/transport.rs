@@ -92,7 +92,7 @@ impl Transport {
 
     async fn send(&self, url: &Url, request: Request<Vec<u8>>) -> Result<Response<Vec<u8>>, Failure> {
         self.admit(url).await?;
-        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+        let client = crate::net::Client::new(&self.provider)?.reqwest()?;
         let mut answer = client.execute(request.try_into()?).await.map_err(reqwest::Error::without_url)?;
         let mut response = Response::new(Vec::new());
         (*response.status_mut(), *response.headers_mut()) = (answer.status(), answer.headers().clone());
