@@ -42,8 +42,6 @@ const EXAMPLES: &str = r#"Examples:
 Exit status: 0 on success, 1 on failure, 2 on bad usage."#;
 
 /// One MCP endpoint for an AI agent, in front of many servers, with rotating credentials and full telemetry.
-///
-/// With no command, umcp serves.
 #[derive(Debug, Parser)]
 #[command(name = "umcp", version, after_help = EXAMPLES, max_term_width = 110)]
 struct Cli {
@@ -153,7 +151,12 @@ pub fn run() -> ExitCode {
 }
 
 fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
-    let mut matches = Cli::command().try_get_matches_from(&words)?;
+    let mut command = Cli::command();
+    // Templates leave a variable empty to mean that it is not set.
+    if std::env::var_os("UMCP_LOG_LEVEL").is_some_and(|level| level.is_empty()) {
+        command = command.mut_arg("log_level", |arg| arg.env(None));
+    }
+    let mut matches = command.clone().try_get_matches_from(&words)?;
     // In `umcp --config F validate` the flag would go to the default command and be lost, so the command moves to
     // the front, where it gets the flag or refuses it.
     let flag_in_front =
@@ -162,7 +165,7 @@ fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
         matches.subcommand_name().and_then(|name| words.iter().skip(1).position(|word| word == name));
     if let Some(position) = position.filter(|_| flag_in_front) {
         words[1..position + 2].rotate_right(1);
-        matches = Cli::command().try_get_matches_from(&words)?;
+        matches = command.try_get_matches_from(&words)?;
     }
     Cli::from_arg_matches(&matches)
 }

@@ -23,6 +23,7 @@ pub struct RemoteFlags {
 }
 
 fn http_url(text: &str) -> Result<url::Url, String> {
+    let text = if text.is_empty() { DEFAULT_URL } else { text };
     let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| format!("expected a URL such as {DEFAULT_URL}"))
 }

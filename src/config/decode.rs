@@ -164,9 +164,10 @@ impl<'a> Node<'a> {
 
     /// Variables are always text, and templates often quote numbers, so digits in a string count too.
     fn whole_number(&self, max: u64) -> Result<u64, Problem> {
-        let number = self.value.as_u64().or_else(|| self.value.as_str()?.trim().parse().ok());
+        let number = self.value.as_f64().or_else(|| self.value.as_str()?.trim().parse().ok());
         let refusal = || Problem::custom(format_args!("expected a whole number from 0 to {max}"));
-        number.filter(|number| *number <= max).ok_or_else(refusal)
+        let fits = |number: &f64| number.fract() == 0.0 && (0.0..=max as f64).contains(number);
+        number.filter(fits).map(|number| number as u64).ok_or_else(refusal)
     }
 }
 

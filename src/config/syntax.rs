@@ -51,6 +51,16 @@ fn jsonc(text: &str) -> Result<Document, Fault> {
 }
 
 fn yaml(text: &str) -> Result<Document, Fault> {
+    // Pasted from a web page, `key:` and a no-break space look like a key, but YAML reads them as text.
+    let pasted = |line: &str| {
+        line.split_once(":\u{a0}").is_some_and(|(key, _)| key.trim().chars().all(super::is_name_char))
+    };
+    if let Some(index) = text.lines().position(pasted) {
+        let line = index + 1;
+        return Err(Fault::of_file(format!(
+            "invalid YAML: a no-break space follows the key at line {line}; use a plain space"
+        )));
+    }
     let options = serde_saphyr::options! {
         // A snippet would quote the lines around the fault, secrets and all.
         with_snippet: false,

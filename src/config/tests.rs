@@ -48,6 +48,8 @@ fn every_example_loads_and_fits_the_schema() {
 fn a_file_as_windows_saves_it_reads_like_a_clean_one() {
     let saved = "\u{feff}// mine\r\n{\"$schema\": \"x\",\r\n\"server\": {\"port\": 1, /* c */},\r\n}\r\n";
     assert_eq!(jsonc(saved).unwrap().server.port, 1);
+    assert_eq!(jsonc(&saved.replace('1', "1.0")), jsonc(saved));
+    assert!(jsonc(&saved.replace('1', "1.5")).is_err());
     assert_eq!(read("\u{feff}# mine\r\nserver:\r\n  port: 1\r\nadmin:\r\n", Format::Yaml, &[]), jsonc(saved));
 }
 
@@ -182,6 +184,7 @@ fn syntax_errors_name_the_line_and_quote_no_value() {
         (Format::Yaml, "b: 1\nc: 1\na: hunter2: x"),
         (Format::Yaml, "b: 1\nc: 1\na: *hunter2"),
         (Format::Yaml, "b: 1\nc: 1\na: !hunter2"),
+        (Format::Yaml, "b: 1\nc:\n  a:\u{a0}hunter2"),
     ] {
         let fault = read(text, format, &[]).unwrap_err().remove(0);
         assert!(fault.contains("line 3") && !fault.contains("hunter2"), "{text}: {fault}");
