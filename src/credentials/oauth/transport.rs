@@ -168,3 +168,31 @@ fn chain(error: &dyn Error) -> String {
     let causes = std::iter::successors(Some(error), |error| (*error).source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Only asks; nothing is sent.
+    async fn admits(mut oauth: Value, url: &str) -> bool {
+        oauth["grant"] = json!("client_credentials");
+        let upstream = Url::parse("https://mcp.example.com/mcp").unwrap();
+        let transport = Transport::new(&Arc::default(), &serde_json::from_value(oauth).unwrap(), &upstream);
+        transport.admit(&url.parse().unwrap()).await.is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_discovered_url_must_be_https_and_public_unless_the_user_named_it() {
+        assert!(admits(json!({}), "https://192.0.2.1/token").await);
+        for url in
+            ["http://192.0.2.1/", "https://10.1.2.3/", "http://127.0.0.1/", "https://localhost/", "file:///x"]
+        {
+            assert!(!admits(json!({}), url).await, "{url}");
+        }
+        assert!(admits(json!({ "allowPrivateIssuer": true }), "https://10.1.2.3/").await);
+        assert!(!admits(json!({ "allowPrivateIssuer": true }), "https://localhost/").await);
+        assert!(admits(json!({ "tokenUrl": "http://10.1.2.3/token" }), "http://10.1.2.3/token").await);
+    }
+}
