@@ -1,0 +1,3 @@
+//! End-to-end tests: the real binary over real sockets, a module per behaviour.
+
+mod support;
