@@ -84,7 +84,7 @@ impl SpanError<'_> {
 }
 
 /// Room for every attribute that a span starts with.
-type Attributes = smallvec::SmallVec<[KeyValue; 12]>;
+pub type Attributes = smallvec::SmallVec<[KeyValue; 12]>;
 
 impl ServerInfo<'_> {
     pub(super) fn attributes(&self) -> Attributes {
@@ -92,7 +92,10 @@ impl ServerInfo<'_> {
         connection(self.protocol_version, self.transport, &mut all);
         all.extend(self.session_id.map(|id| KeyValue::new("mcp.session.id", foreign(id))));
         if let Some(client) = self.client {
-            all.push(KeyValue::new("client.address", foreign(&client.ip().to_canonical().to_string())));
+            all.push(KeyValue::new(
+                "client.address",
+                cut(&client.ip().to_canonical().to_string()).to_owned(),
+            ));
             all.push(KeyValue::new("client.port", i64::from(client.port())));
         }
         all

@@ -1,13 +1,17 @@
 //! Builds the OTLP exporter, over HTTP or gRPC, with the TLS settings that the library leaves unread.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::time::Duration;
 
+use bytes::Bytes;
+use opentelemetry_http::{HttpClient, HttpError};
 use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SpanExporter as _;
 
+use super::batch::{self, Batch};
 use super::settings::Variable;
 
 type Failure = Box<dyn Error>;
@@ -39,14 +43,16 @@ impl Target {
         if self.grpc { "grpc" } else { "http/protobuf" }
     }
 
+    /// Whether spans can be encoded ahead: only an HTTP body that is not compressed can be added to.
+    pub fn takes_encoded(&self) -> bool {
+        !self.grpc && Variable::otlp("COMPRESSION").is_none_or(|compression| compression.is("none"))
+    }
+
     /// Must be called inside the runtime that will drive the exports. No connection is made before the first.
-    pub fn connect(self, resource: &Resource) -> Result<SpanExporter, String> {
-        let mut exporter = self.build().map_err(|error| {
-            let causes = std::iter::successors(Some(&*error), |&error| error.source());
-            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-        })?;
+    pub fn connect(self, resource: &Resource) -> Result<Exporter, String> {
+        let mut exporter = self.build().map_err(|error| with_causes(&*error))?;
         exporter.set_resource(resource);
-        Ok(exporter)
+        Ok(Exporter(exporter))
     }
 
     fn build(&self) -> Result<SpanExporter, Failure> {
@@ -107,5 +113,56 @@ fn http(tls: Option<Tls>) -> Result<SpanExporter, Failure> {
         client = client.identity(reqwest::Identity::from_pem(&[certificate, key].join(&b'\n'))?);
     }
     let builder = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
-    Ok(builder.with_http_client(client.build()?).build()?)
+    Ok(builder.with_http_client(Splicing(client.build()?)).build()?)
+}
+
+pub struct Exporter(SpanExporter);
+
+/// What an export and the HTTP client beneath the library tell each other.
+struct Underway {
+    encoded: Vec<u8>,
+    /// Why the last request got no response; the library says only "network error".
+    failure: Cell<Option<String>>,
+}
+
+tokio::task_local! {
+    static UNDERWAY: Underway;
+}
+
+impl Exporter {
+    pub async fn export(&self, batch: Batch) -> Result<(), String> {
+        let export = async {
+            let result = self.0.export(batch.plain).await;
+            result.map_err(|error| UNDERWAY.with(|export| export.failure.take()).unwrap_or(error.to_string()))
+        };
+        UNDERWAY.scope(Underway { encoded: batch.encoded, failure: Cell::new(None) }, export).await
+    }
+}
+
+/// Sends the library's requests with the batch's encoded spans added.
+#[derive(Debug)]
+struct Splicing(reqwest::Client);
+
+#[async_trait::async_trait]
+impl HttpClient for Splicing {
+    async fn send_bytes(
+        &self,
+        mut request: http::Request<Bytes>,
+    ) -> Result<http::Response<Bytes>, HttpError> {
+        UNDERWAY.try_with(|export| {
+            if !export.encoded.is_empty() {
+                *request.body_mut() = batch::splice(request.body(), &export.encoded).into();
+            }
+        })?;
+        let response = self.0.send_bytes(request).await;
+        UNDERWAY.try_with(|export| {
+            export.failure.set(response.as_ref().err().map(|error| with_causes(&**error)))
+        })?;
+        response
+    }
+}
+
+fn with_causes(error: &dyn Error) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -4,6 +4,7 @@
 //! A call that is not exported opens no span at all. It only carries the agent's trace context along.
 
 mod attributes;
+mod batch;
 mod exporter;
 mod propagation;
 mod queue;
@@ -12,12 +13,14 @@ mod tracer;
 
 use std::sync::Arc;
 
+use attributes::Attributes;
 pub use attributes::{ClientInfo, ServerInfo, SpanError, Transport};
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry::{Context, KeyValue};
 pub use propagation::Incoming;
 use propagation::{Carried, TraceParent};
 pub(super) use tracer::{is_ours, start, stop};
+use tracing::field::Empty;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::CallContext;
@@ -57,11 +60,11 @@ impl ServerSpan {
         let (carried, link) = Carried::extract(meta, header, tracer::propagators());
         let open = tracer::sample(&carried).map(|parent| {
             let name = attributes::name(info.method, info.target);
-            let span = tracing::info_span!(parent: None, "request", otel.kind = "server", otel.name = &*name);
+            let span = span("server", &name);
             if let Some(link) = link {
                 span.add_link(link.remote(None));
             }
-            Open::start(span, parent, info.attributes())
+            Open::start(span, parent, &mut info.attributes())
         });
         let mut context = CallContext::fresh();
         if let Some(ids) = open.as_ref().map(Open::ids).or(carried.parent) {
@@ -95,8 +98,8 @@ impl SpanHandle {
     pub fn client(&self, info: ClientInfo<'_>) -> ClientSpan {
         let open = self.server().map(|server| {
             let name = attributes::name(info.method, info.target);
-            let span = tracing::info_span!(parent: None, "attempt", otel.kind = "client", otel.name = &*name);
-            Open::start(span, server.clone(), info.attributes())
+            let span = span("client", &name);
+            Open::start(span, server.clone(), &mut info.attributes())
         });
         let ours = open.as_ref().filter(|_| tracer::propagators().trace_context).map(Open::ids);
         let parent = ours.or_else(|| self.carried()?.parent);
@@ -139,6 +142,14 @@ impl ClientSpan {
     }
 }
 
+fn span(kind: &str, name: &str) -> tracing::Span {
+    // The layer makes room for as many attributes as there are fields, so the empty ones save it from regrowing.
+    tracing::info_span!(
+        parent: None, "mcp", otel.kind = kind, otel.name = name,
+        a = Empty, b = Empty, c = Empty, d = Empty, e = Empty, f = Empty, g = Empty, h = Empty, i = Empty,
+    )
+}
+
 /// A span that is being recorded.
 #[derive(Debug)]
 struct Open {
@@ -149,12 +160,12 @@ struct Open {
 }
 
 impl Open {
-    fn start(span: tracing::Span, parent: Context, attributes: impl IntoIterator<Item = KeyValue>) -> Self {
+    fn start(span: tracing::Span, parent: Context, attributes: &mut Attributes) -> Self {
         // This fails only for a span that has started, which `context` below is the first to do.
         let _ = span.set_parent(parent);
         let context = span.context();
         // Unlike `tracing`'s fields, these keep static and shared strings without copying them.
-        context.span().set_attributes(attributes);
+        context.span().set_attributes(attributes.drain(..));
         Self { _span: span, context, ended: false }
     }
 

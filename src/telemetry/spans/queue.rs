@@ -10,12 +10,15 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use opentelemetry::Context;
+use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
-use opentelemetry_sdk::trace::{Span, SpanData, SpanExporter, SpanProcessor};
+use opentelemetry_sdk::trace::{Span, SpanData, SpanProcessor};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::batch::Batch;
+use super::exporter::{Exporter, Target};
 use super::settings::Batching;
 use crate::telemetry::events::{SpanExportFailed, SpanExportRecovered};
 use crate::telemetry::metrics::{self, Signal};
@@ -29,6 +32,7 @@ pub struct Queue(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     batching: Batching,
+    encode: bool,
     state: Mutex<State>,
     work: Notify,
     settled: Condvar,
@@ -36,8 +40,8 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct State {
-    full: VecDeque<Vec<SpanData>>,
-    filling: Vec<SpanData>,
+    full: VecDeque<Batch>,
+    filling: Batch,
     /// When `filling` is exported even if it is not full.
     due: Option<Instant>,
     queued: usize,
@@ -53,22 +57,15 @@ impl State {
 }
 
 impl Queue {
-    /// Starts the thread, which calls `connect` inside its runtime.
-    pub fn spawn<E: SpanExporter>(
-        batching: Batching,
-        connect: impl FnOnce() -> Result<E, String> + Send + 'static,
-    ) -> Result<Self, String> {
-        let shared = Arc::new(Shared {
-            batching,
-            state: Mutex::default(),
-            work: Notify::new(),
-            settled: Condvar::new(),
-        });
+    pub fn spawn(batching: Batching, target: Target, resource: Resource) -> Result<Self, String> {
+        let (encode, state, work, settled) =
+            (target.takes_encoded(), Mutex::default(), Notify::new(), Condvar::new());
+        let shared = Arc::new(Shared { batching, encode, state, work, settled });
         let (queue, (report, started)) = (Self(Arc::clone(&shared)), mpsc::channel());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| error.to_string())?;
         let run = async move {
-            match connect() {
+            match target.connect(&resource) {
                 Ok(exporter) => {
                     drop(report);
                     shared.run(exporter).await;
@@ -83,7 +80,7 @@ impl Queue {
 }
 
 impl Shared {
-    async fn run(&self, exporter: impl SpanExporter) {
+    async fn run(&self, exporter: Exporter) {
         let mut exports = FuturesUnordered::new();
         // Spans lost since exports began to fail. An outage is logged at its start and its end.
         let mut lost = 0;
@@ -96,8 +93,8 @@ impl Shared {
                 while exports.len() < CONCURRENT_EXPORTS
                     && let Some(batch) = state.full.pop_front()
                 {
-                    state.queued -= batch.len();
-                    state.exporting += batch.len();
+                    state.queued -= batch.len;
+                    state.exporting += batch.len;
                     exports.push(self.export(&exporter, batch));
                 }
                 state.due
@@ -114,19 +111,19 @@ impl Shared {
         }
     }
 
-    async fn export(&self, exporter: &impl SpanExporter, batch: Vec<SpanData>) -> (usize, OTelSdkResult) {
-        let (count, limit) = (batch.len(), self.batching.timeout);
-        (count, timeout(limit, exporter.export(batch)).await.unwrap_or(Err(OTelSdkError::Timeout(limit))))
+    async fn export(&self, exporter: &Exporter, batch: Batch) -> (usize, Result<(), String>) {
+        let (count, export) = (batch.len, timeout(self.batching.timeout, exporter.export(batch)));
+        (count, export.await.unwrap_or_else(|_| Err("the export outlasted OTEL_BSP_EXPORT_TIMEOUT".into())))
     }
 }
 
-fn account(count: u64, result: OTelSdkResult, lost: &mut u64) {
+fn account(count: u64, result: Result<(), String>, lost: &mut u64) {
     match result {
         Ok(()) if *lost > 0 => SpanExportRecovered { lost: std::mem::take(lost) }.emit(),
         Ok(()) => {}
         Err(error) => {
             if *lost == 0 {
-                SpanExportFailed { error: &error.to_string(), count }.emit();
+                SpanExportFailed { error: &error, count }.emit();
             }
             *lost += count;
             metrics::dropped(Signal::Spans, count);
@@ -138,20 +135,23 @@ impl SpanProcessor for Queue {
     fn on_start(&self, _: &mut Span, _: &Context) {}
 
     fn on_end(&self, span: SpanData) {
-        let Shared { batching, state, work, .. } = &*self.0;
+        let Shared { batching, encode, state, work, .. } = &*self.0;
         let mut state = state.lock();
         if state.queued >= batching.queue {
             drop(state);
             return metrics::dropped(Signal::Spans, 1);
         }
         state.queued += 1;
-        state.filling.push(span);
-        let (first, last) = (state.filling.len() == 1, state.filling.len() == batching.batch);
+        state.filling.push(span, *encode);
+        let (first, last) = (state.filling.len == 1, state.filling.len == batching.batch);
         if first {
             state.due = Some(Instant::now() + batching.delay);
         }
         if last {
+            // The next batch of a busy process will be about as large.
+            let size = state.filling.encoded.len();
             state.seal();
+            state.filling.encoded.reserve(size + size / 8);
         }
         drop(state);
         if first || last {

@@ -16,12 +16,11 @@ use tracing::subscriber::NoSubscriber;
 use tracing_opentelemetry::OpenTelemetryLayer;
 use tracing_subscriber::Registry;
 
+use super::batch::SCOPE;
 use super::propagation::{Carried, Propagators};
 use super::queue::Queue;
 use super::{exporter, settings};
 use crate::telemetry::events::{SpanExportDisabled, SpanExportStarted};
-
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 static PROPAGATORS: OnceLock<Propagators> = OnceLock::new();
 static EXPORT: OnceLock<Export> = OnceLock::new();
@@ -38,7 +37,7 @@ pub fn start() -> Option<OpenTelemetryLayer<Registry, SdkTracer>> {
     let endpoint = settings::endpoint()?;
     let target = exporter::Target::new(endpoint);
     let (url, protocol) = (target.endpoint.value.clone(), target.protocol());
-    let queue = Queue::spawn(settings::batching(), move || target.connect(&resource()))
+    let queue = Queue::spawn(settings::batching(), target, resource())
         .inspect_err(|error| SpanExportDisabled { error }.emit())
         .ok()?;
     SpanExportStarted { endpoint: &url, protocol }.emit();
@@ -56,7 +55,7 @@ pub fn start() -> Option<OpenTelemetryLayer<Registry, SdkTracer>> {
         .with_id_generator(SampledIds::default())
         .build();
     let tracer =
-        provider.tracer_with_scope(InstrumentationScope::builder("umcp").with_version(VERSION).build());
+        provider.tracer_with_scope(InstrumentationScope::builder(SCOPE.0).with_version(SCOPE.1).build());
     EXPORT.get_or_init(|| Export { provider, sampler, max_value_length: settings::max_value_length() });
     let layer = OpenTelemetryLayer::new(tracer)
         .with_location(false)
@@ -75,7 +74,7 @@ pub fn stop(patience: Duration) {
     }
 }
 
-/// Whether a `tracing` callsite is one of the two spans that umcp exports. Libraries' spans are never opened.
+/// Whether a `tracing` callsite is that of the spans that umcp exports. Libraries' spans are never opened.
 pub fn is_ours(callsite: &tracing::Metadata<'_>) -> bool {
     callsite.is_span() && module_path!().strip_suffix("::tracer") == Some(callsite.target())
 }
@@ -85,7 +84,7 @@ fn resource() -> Resource {
     let name = std::env::var("OTEL_SERVICE_NAME").ok().filter(|name| !name.is_empty());
     Resource::builder_empty()
         .with_service_name("umcp")
-        .with_attribute(KeyValue::new("service.version", VERSION))
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")))
         .with_detectors(&[Box::new(TelemetryResourceDetector), Box::new(EnvResourceDetector::new())])
         .with_attributes(name.map(|name| KeyValue::new("service.name", name)))
         .build()

@@ -44,7 +44,10 @@ impl Collector {
         runtime.spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let stream = match &tls {
-                    Some(tls) => Either::Left(tls.accept(stream).await.unwrap()),
+                    Some(tls) => match tls.accept(stream).await {
+                        Ok(stream) => Either::Left(stream),
+                        Err(_) => continue,
+                    },
                     None => Either::Right(stream),
                 };
                 let store = Arc::clone(&store);
@@ -56,11 +59,14 @@ impl Collector {
         Self { url, exports, _runtime: runtime }
     }
 
-    /// Takes the spans so far.
+    /// Takes the spans so far, those of kind CLIENT first.
     pub fn spans(&self) -> Vec<Span> {
         let resources =
             std::mem::take(&mut *self.exports.lock()).into_iter().flat_map(|export| export.resources);
-        resources.flat_map(|resource| resource.scope_spans).flat_map(|scope| scope.spans).collect()
+        let scopes = resources.flat_map(|resource| resource.scope_spans);
+        let mut spans: Vec<_> = scopes.flat_map(|scope| scope.spans).collect();
+        spans.sort_by_key(|span| std::cmp::Reverse(span.kind));
+        spans
     }
 }
 

@@ -53,6 +53,14 @@ fn call(meta: Option<&str>, header: Option<&str>) {
     server.end(None);
 }
 
+fn wait_until_dropped(count: f64) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while sample(r#"umcp_telemetry_dropped_total{signal="spans"}"#) != Some(count) {
+        assert!(Instant::now() < deadline);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
 fn sent(log: &[Value]) -> &Value {
     &named(log, "sent")[0]["context"]
 }
@@ -215,11 +223,7 @@ fn both_protocols_work_with_mutual_tls_headers_gzip_and_limits() {
 fn every_lost_span_is_counted_and_an_outage_is_logged_once() {
     in_child(|| {
         (0..50).for_each(|_| call(None, None));
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while sample(r#"umcp_telemetry_dropped_total{signal="spans"}"#) != Some(100.0) {
-            assert!(Instant::now() < deadline);
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        wait_until_dropped(100.0);
     });
     let collector = Collector::start(None);
     let log = run(&[
@@ -239,6 +243,21 @@ fn shutdown_does_not_wait_for_a_collector_that_never_answers() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let log = run(&[(ENDPOINT, &format!("http://{}", silent.local_addr().unwrap()))]);
     assert_eq!(named(&log, "telemetry.export_failed")[0]["context"]["count"], 2);
+}
+
+#[test]
+fn a_collector_that_is_not_trusted_gets_nothing_and_the_log_says_why() {
+    in_child(|| {
+        call(None, None);
+        wait_until_dropped(2.0);
+    });
+    let (folder, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let collector = Collector::start(Some(mutual_tls(folder.path())));
+    mutual_tls(other.path());
+    let ca = other.path().join("ca.pem").display().to_string();
+    let log = run(&[(ENDPOINT, &collector.url), ("OTEL_EXPORTER_OTLP_CERTIFICATE", &ca)]);
+    let error = named(&log, "telemetry.export_failed")[0]["context"]["error"].as_str().unwrap();
+    assert!(error.contains("certificate") && collector.spans().is_empty(), "{error}");
 }
 
 #[test]
