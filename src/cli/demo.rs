@@ -11,6 +11,9 @@ use crate::wire::LogLevel;
 pub struct Args {
     #[command(flatten)]
     address: AddressFlags,
+    /// Do not print what to try next
+    #[arg(long, short)]
+    quiet: bool,
     #[arg(from_global)]
     server_log_level: Option<LogLevel>,
 }
@@ -19,7 +22,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let text = demo::start().await?;
     let config = config::load_text(&text, Format::Jsonc, &args.address.overrides(args.server_log_level))
         .map_err(rejected)?;
-    if config.server.transport == config::ServerTransport::Http {
+    if config.server.transport == config::ServerTransport::Http && !args.quiet {
         let needs_token = matches!(config.server.auth, Some(Auth::Bearer(_)));
         let events = tap::listen();
         tokio::spawn(async move { output::line(Addresses::once_listening(events).await.tour(needs_token)) });
