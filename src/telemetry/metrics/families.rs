@@ -103,6 +103,8 @@ families! {
         "Keys of a provider that has any; state is ready or resting.";
     secret_reloads: IntCounterVec = "umcp_secret_reloads_total" [provider, result]
         "Rereads of a secret that changed; result is ok or error.";
+    secret_readable: IntGaugeVec = "umcp_secret_last_reload_successful" [provider]
+        "0 while a secret on disk is missing or unusable and its last good value serves, else 1.";
     config_reloads: IntCounterVec = "umcp_config_reloads_total" [result]
         "Reloads of the config; result is ok or error.";
     last_reload_successful: IntGauge = "umcp_config_last_reload_successful" []

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use prometheus::IntGauge;
@@ -22,6 +22,7 @@ struct Gauges {
     withheld: AtomicUsize,
     ready: AtomicUsize,
     resting: AtomicUsize,
+    secret_unreadable: AtomicBool,
 }
 
 /// A provider's metrics. Its series leave `/metrics` when the last clone for its id is dropped.
@@ -87,7 +88,8 @@ impl Drop for InFlight {
 /// Counts a reread of a secret. Nothing is counted for a provider that has no [`ProviderMetrics`].
 pub fn secret_reloaded(provider_id: &str, ok: bool) {
     let live = LIVE.lock();
-    if live.contains_key(provider_id) {
+    if let Some(gauges) = live.get(provider_id).and_then(|generations| generations.last()) {
+        gauges.secret_unreadable.store(!ok, Relaxed);
         FAMILIES.secret_reloads.with_label_values(&[provider_id, result(ok)]).inc();
     }
 }
@@ -101,6 +103,10 @@ pub(super) fn publish_gauges() {
         families.up.with_label_values(&[id]).set(read(&gauges.up));
         families.tools.with_label_values(&[id]).set(read(&gauges.tools));
         families.withheld.with_label_values(&[id]).set(read(&gauges.withheld));
+        families
+            .secret_readable
+            .with_label_values(&[id])
+            .set((!gauges.secret_unreadable.load(Relaxed)).into());
         let (ready, resting) = (read(&gauges.ready), read(&gauges.resting));
         for (state, count) in [("ready", ready), ("resting", resting)] {
             // "No key is ready" must not be true of a provider that needs none.
@@ -123,7 +129,13 @@ impl Drop for Generation {
         }
         live.remove(id);
         // Removing fails only for a series that was never made.
-        for family in [&families.up, &families.tools, &families.withheld, &families.in_flight] {
+        for family in [
+            &families.up,
+            &families.tools,
+            &families.withheld,
+            &families.in_flight,
+            &families.secret_readable,
+        ] {
             let _ = family.remove_label_values(&[id]);
         }
         for (state, ok) in [("ready", true), ("resting", false)] {

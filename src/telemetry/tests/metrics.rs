@@ -30,6 +30,17 @@ fn what_alerts_watch_is_there_from_the_start() {
 }
 
 #[test]
+fn an_unreadable_secret_shows_until_it_is_read_again() {
+    let _provider = ProviderMetrics::new("secret.one");
+    let readable = || sample(r#"umcp_secret_last_reload_successful{provider="secret.one"}"#);
+    assert_eq!(readable(), Some(1.0));
+    metrics::secret_reloaded("secret.one", false);
+    assert_eq!(readable(), Some(0.0));
+    metrics::secret_reloaded("secret.one", true);
+    assert_eq!(readable(), Some(1.0));
+}
+
+#[test]
 fn a_tool_has_series_from_its_first_call_until_its_provider_is_removed() {
     let provider = ProviderMetrics::new("brief.one");
     let tool = ToolMetrics::new(&provider, "brief_tool");
