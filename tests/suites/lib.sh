@@ -92,6 +92,12 @@ install_venv() {
   uv pip sync --quiet --compile-bytecode --python "$1" "$SUITES/requirements.txt"
 }
 
+# need_kubernetes: helm and kubectl.
+need_kubernetes() {
+  need_conda kubernetes-helm 4.2
+  need_conda kubernetes-client 1.34.3
+}
+
 need_umcp() {
   if [[ -z ${UMCP_BIN:-} ]]; then
     (cd "$ROOT" && cargo build --locked --quiet)

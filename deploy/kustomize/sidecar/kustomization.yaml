@@ -1,0 +1,7 @@
+# Adds the umcp sidecar to each Deployment that has the label umcp-sidecar=true. The sidecar reads
+# umcp.yaml from the ConfigMap `umcp`, and finds the Secret `umcp`, if there is one, at /run/secrets/umcp.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - path: patch.yaml
+    target: { kind: Deployment, labelSelector: umcp-sidecar=true }

@@ -1,0 +1,106 @@
+{{/* The umcp container, as every mode runs it. */}}
+
+{{- define "umcp.image" -}}
+image: {{ printf "%s:%s%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) (and .Values.image.digest (print "@" .Values.image.digest)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command: [umcp]
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}
+
+{{- define "umcp.container" -}}
+name: umcp
+{{ include "umcp.image" . }}
+args: [{{ if include "umcp.demo" . }}demo, --quiet{{ else }}serve{{ end }}]
+env:
+  {{- include "umcp.settings" . | nindent 2 }}
+  {{- include "umcp.tracing" . | nindent 2 }}
+  {{- with .Values.env }}{{ toYaml . | nindent 2 }}{{ end }}
+ports:
+  - { name: umcp-admin, containerPort: {{ .Values.adminPort }} }
+  {{- if eq .Values.mode "standalone" }}
+  - { name: mcp, containerPort: {{ .Values.port }} }
+  {{- end }}
+{{- /* A sidecar's startup probe is what holds the agent back. /healthz never depends on an upstream. */}}
+startupProbe:
+  httpGet: { path: /readyz, port: {{ .Values.adminPort }} }
+  periodSeconds: 1
+  timeoutSeconds: 3
+  failureThreshold: 300
+readinessProbe:
+  httpGet: { path: /readyz, port: {{ .Values.adminPort }} }
+  periodSeconds: 5
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: { path: /healthz, port: {{ .Values.adminPort }} }
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+volumeMounts:
+  - { name: umcp-tmp, mountPath: /tmp }
+  - { name: umcp-home, mountPath: /home/umcp }
+  {{- if not (include "umcp.demo" .) }}
+  - { name: umcp-config, mountPath: /etc/umcp, readOnly: true }
+  {{- end }}
+  {{- if include "umcp.authSecret" . }}
+  - { name: umcp-auth, mountPath: /run/umcp/tokens, readOnly: true }
+  {{- end }}
+  {{- /* Whole folders: the kubelet never updates a file that is mounted with subPath. */}}
+  {{- range $index, $name := .Values.secrets }}
+  - { name: umcp-secret-{{ $index }}, mountPath: /run/secrets/{{ $name }}, readOnly: true }
+  {{- end }}
+  {{- with .Values.volumeMounts }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+
+{{/* What must agree with the pod's spec is set by variables, which win over the config file. */}}
+{{- define "umcp.settings" -}}
+- { name: HOME, value: /home/umcp }
+{{- if not (include "umcp.demo" .) }}
+- { name: UMCP_CONFIG, value: /etc/umcp/umcp.yaml }
+{{- end }}
+- { name: UMCP_LOG_LEVEL, value: {{ .Values.logLevel }} }
+- { name: UMCP_SERVER__PORT, value: "{{ .Values.port }}" }
+- { name: UMCP_SERVER__DRAIN_TIMEOUT, value: {{ int .Values.drainSeconds }}s }
+- { name: UMCP_ADMIN__HOST, value: {{ quote .Values.listenAddress }} }
+- { name: UMCP_ADMIN__PORT, value: "{{ .Values.adminPort }}" }
+{{- if eq .Values.mode "standalone" }}
+- { name: UMCP_SERVER__HOST, value: {{ quote .Values.listenAddress }} }
+{{- $name := include "umcp.fullname" . }}
+{{- $hosts := dig "server" "allowedHosts" list .Values.config }}
+{{- range list "" ".%s" ".%s.svc" ".%s.svc.cluster.local" }}
+  {{- $hosts = append $hosts (print $name (replace "%s" $.Release.Namespace .)) }}
+{{- end }}
+- { name: UMCP_SERVER__ALLOWED_HOSTS, value: {{ join "," $hosts | quote }} }
+{{- if include "umcp.authSecret" . }}
+- { name: UMCP_SERVER__AUTH__BEARER__DIR, value: /run/umcp/tokens }
+{{- else }}
+- { name: UMCP_SERVER__AUTH, value: none }
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "umcp.tracing" -}}
+{{- $identity := dict "k8s.namespace.name" "metadata.namespace" "k8s.pod.name" "metadata.name" "k8s.pod.uid" "metadata.uid" "k8s.node.name" "spec.nodeName" -}}
+{{- $attributes := list "k8s.container.name=umcp" "service.instance.id=$(K8S_POD_UID)" -}}
+{{- range $attribute, $field := $identity -}}
+{{- $variable := $attribute | replace "." "_" | upper -}}
+{{- $attributes = append $attributes (printf "%s=$(%s)" $attribute $variable) -}}
+- { name: {{ $variable }}, valueFrom: { fieldRef: { fieldPath: {{ $field }} } } }
+{{ end -}}
+{{- range $attribute, $value := .Values.otlp.resourceAttributes -}}
+{{- $attributes = append $attributes (printf "%s=%s" $attribute $value) -}}
+{{- end -}}
+- { name: OTEL_RESOURCE_ATTRIBUTES, value: {{ join "," $attributes | quote }} }
+{{- with .Values.otlp }}
+- { name: OTEL_SERVICE_NAME, value: {{ quote .serviceName }} }
+{{- if .endpoint }}
+- { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .endpoint }} }
+- { name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ .protocol }} }
+- { name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio }
+- { name: OTEL_TRACES_SAMPLER_ARG, value: "{{ .sampleRatio }}" }
+{{- end }}
+{{- end }}
+{{- end }}

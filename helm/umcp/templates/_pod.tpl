@@ -1,0 +1,27 @@
+{{/* The parts of the pods that this chart runs itself. */}}
+
+{{- define "umcp.podSettings" -}}
+automountServiceAccountToken: {{ .Values.pod.automountServiceAccountToken }}
+enableServiceLinks: false
+terminationGracePeriodSeconds: {{ include "umcp.gracePeriod" . }}
+{{- range $field, $value := omit .Values.pod "labels" "annotations" "automountServiceAccountToken" }}
+{{- if $value }}{{ dict $field $value | toYaml | nindent 0 }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* An item of containers: the user's agent, or else the stand-in. */}}
+{{- define "umcp.agent" -}}
+{{- $agent := deepCopy .Values.agent.container -}}
+{{- $env := include "umcp.agentEnv" . | fromYamlArray -}}
+{{- if not $agent.image -}}
+  {{- $call := include "umcp.sampleCall" . | fromJson -}}
+  {{- $env = append $env (dict "name" "METHOD" "value" (empty $call.name | ternary "tools/list" "tools/call")) -}}
+  {{- if $call.name -}}
+    {{- $members := toJson $call | trimPrefix "{" | trimSuffix "}" | replace "$" "$$" -}}
+    {{- $env = concat $env (list (dict "name" "TOOL" "value" $call.name) (dict "name" "CALL" "value" $members)) -}}
+  {{- end -}}
+  {{- $resources := dict "requests" (dict "cpu" "1m" "memory" "4Mi") "limits" (dict "memory" "32Mi") -}}
+  {{- $agent = merge $agent (dict "image" .Values.agent.standInImage "command" (list "sh" "-c" (.Files.Get "files/stand-in.sh")) "resources" $resources) -}}
+{{- end -}}
+{{- set $agent "env" (concat $env ($agent.env | default list)) | list | toYaml -}}
+{{- end }}

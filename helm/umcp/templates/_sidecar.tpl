@@ -1,0 +1,54 @@
+{{/*
+The named templates that add umcp to a pod. A parent chart passes them .Subcharts.umcp;
+helm/examples/my-agent uses each one.
+*/}}
+
+{{/* An item of initContainers. */}}
+{{- define "umcp.sidecar" -}}
+- {{ include "umcp.container" . | indent 2 | trim }}
+  restartPolicy: Always
+{{- end }}
+
+{{/* Items of volumes. */}}
+{{- define "umcp.volumes" -}}
+- { name: umcp-tmp, emptyDir: { sizeLimit: {{ .Values.storage.tmp }} } }
+- { name: umcp-home, emptyDir: { sizeLimit: {{ .Values.storage.home }} } }
+{{- if not (include "umcp.demo" .) }}
+- { name: umcp-config, configMap: { name: {{ .Values.existingConfigMap | default (include "umcp.fullname" .) | quote }} } }
+{{- end }}
+{{- with include "umcp.authSecret" . }}
+- { name: umcp-auth, secret: { secretName: {{ quote . }} } }
+{{- end }}
+{{- range $index, $name := .Values.secrets }}
+- { name: umcp-secret-{{ $index }}, secret: { secretName: {{ quote $name }} } }
+{{- end }}
+{{- with .Values.volumes }}{{ toYaml . | nindent 0 }}{{ end }}
+{{- end }}
+
+{{/* An item of the agent's env. */}}
+{{- define "umcp.agentEnv" -}}
+- { name: UMCP_URL, value: {{ include "umcp.url" . | quote }} }
+{{- end }}
+
+{{/* What the chart's other objects select pods by. It is a key of our own, so it fits beside any chart's labels. */}}
+{{- define "umcp.podLabels" -}}
+umcp-instance: {{ include "umcp.fullname" . | quote }}
+{{- end }}
+
+{{- define "umcp.podAnnotations" -}}
+{{- /* The rest of the config is reloaded in place; these parts are read at start, so a change rolls the pods. */ -}}
+checksum/umcp-startup-config: {{ pick .Values.config "server" "debug" | toJson | sha256sum | trunc 16 | quote }}
+{{- if and .Values.monitoring.scrapeAnnotations (not .Values.monitoring.podMonitor.enabled) }}
+prometheus.io/scrape: "true"
+prometheus.io/port: "{{ .Values.adminPort }}"
+prometheus.io/path: /metrics
+{{- end }}
+{{- end }}
+
+{{/*
+terminationGracePeriodSeconds. One period covers all that happens in turn: the agent's shutdown or the
+preStop sleep, the drain, and ten seconds for closing upstreams and flushing spans.
+*/}}
+{{- define "umcp.gracePeriod" -}}
+{{- add (eq .Values.mode "standalone" | ternary .Values.standalone.preStopSeconds .Values.agent.shutdownSeconds) .Values.drainSeconds 10 -}}
+{{- end }}

@@ -1,0 +1,50 @@
+{{- include "umcp.check" . }}
+{{- if ne .Values.mode "embedded" }}
+{{- $standalone := eq .Values.mode "standalone" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "umcp.metadata" (list . "" dict) | nindent 2 }}
+spec:
+  {{- if not $standalone }}
+  replicas: {{ .Values.agent.replicas }}
+  {{- else if not .Values.standalone.autoscaling.enabled }}
+  replicas: {{ .Values.standalone.replicas }}
+  {{- end }}
+  strategy:
+    {{- toYaml .Values.strategy | nindent 4 }}
+  selector:
+    matchLabels:
+      {{- include "umcp.podLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "umcp.podLabels" . | fromYaml) .Values.pod.labels (include "umcp.labels" . | fromYaml) | toYaml | nindent 8 }}
+      annotations:
+        {{- merge dict .Values.pod.annotations (include "umcp.podAnnotations" . | fromYaml) | toYaml | nindent 8 }}
+    spec:
+      {{- include "umcp.podSettings" . | nindent 6 }}
+      {{- if $standalone }}
+      {{- if not .Values.pod.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "umcp.podLabels" . | nindent 14 }}
+      {{- end }}
+      containers:
+        - {{ include "umcp.container" . | indent 10 | trim }}
+          lifecycle:
+            preStop:
+              sleep: { seconds: {{ .Values.standalone.preStopSeconds }} }
+      {{- else }}
+      initContainers:
+        {{- include "umcp.sidecar" . | nindent 8 }}
+      containers:
+        {{- include "umcp.agent" . | nindent 8 }}
+      {{- end }}
+      volumes:
+        {{- include "umcp.volumes" . | nindent 8 }}
+{{- end }}

@@ -1,0 +1,128 @@
+// What the chart renders and what it refuses.
+
+import assert from "node:assert/strict";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { test } from "node:test";
+import { parse } from "yaml";
+import { CHART, type Manifest, manifests, read, ROOT, valuesFlag } from "../support/chart.ts";
+import { run, scratchDir } from "../support/program.ts";
+import { UMCP_BIN } from "../support/umcp.ts";
+import { GENERATED } from "./generated.ts";
+
+const CONFIG = { categories: {} };
+
+/** The rendered objects, by kind. */
+async function render(values: object): Promise<Record<string, Manifest>> {
+  const all = manifests(await run("helm", ["template", "umcp", CHART, "--namespace=ai", valuesFlag(values)]));
+  return Object.fromEntries(all.map((manifest) => [manifest.kind, manifest]));
+}
+
+const pod = async (values: object): Promise<Manifest> => (await render(values)).Deployment.spec.template;
+
+for (const [path, content] of Object.entries(GENERATED)) {
+  test(`${path} is in step with its source`, async () => {
+    assert.ok(read(path) === (await content()), "run tests/suites/chart/run.sh --write");
+  });
+}
+
+test("helm lint passes in every mode", async () => {
+  for (const mode of ["sidecar", "standalone", "embedded"]) await run("helm", ["lint", "--strict", CHART, `--set=mode=${mode}`]);
+});
+
+test("the chart and the manifests name the crate's version", () => {
+  const version = /^version = "(.*)"/m.exec(read("Cargo.toml"))?.[1];
+  assert.equal(parse(read("helm/umcp/Chart.yaml")).appVersion, version);
+  assert.ok(read("deploy/stdio.Containerfile").includes(`umcp:${version}\n`));
+});
+
+test("the schema describes every value", () => {
+  const check = (schema: Manifest, path: string) => {
+    assert.ok(schema.description, `${path} has no description`);
+    if (schema.properties) assert.equal(schema.additionalProperties, false, `${path} is not closed`);
+    for (const [key, child] of Object.entries<Manifest>(schema.properties ?? {})) check(child, `${path}.${key}`);
+  };
+  check(JSON.parse(read("helm/umcp/values.schema.json")), "values");
+});
+
+const REFUSED: [name: string, values: object][] = [
+  ["replcas", { standalone: { replcas: 3 } }],
+  ["mode", { mode: "daemon" }],
+  ["endpoint", { otlp: { endpoint: "collector:4318" } }],
+  ["resourceAttributes", { otlp: { resourceAttributes: { team: "a,k8s.pod.name=b" } } }],
+  ["secrets", { secrets: ["../etc"] }],
+  ["adminPort", { adminPort: 8787 }],
+  ["config.server.port", { config: { server: { port: 1 } } }],
+  ["standalone.auth", { mode: "standalone", config: { server: { auth: "none" } } }],
+  ["existingConfigMap", { existingConfigMap: "mine", config: CONFIG }],
+  ["minReplicas", { standalone: { autoscaling: { minReplicas: 11 } } }],
+];
+for (const [name, values] of REFUSED) {
+  test(`a bad ${name} is refused by its name`, async () => {
+    await assert.rejects(render(values), ({ message }: Error) => message.split("Error:")[1].includes(name));
+  });
+}
+
+test("the agent gets umcp's address and none of its volumes, and Secrets are mounted as folders", async () => {
+  const env = [{ name: "MODEL", value: "small" }];
+  const { spec } = await pod({ config: { server: { path: "/tools" } }, secrets: ["a.b"], agent: { container: { image: "mine:1", env } } });
+  assert.deepEqual(spec.containers[0].env, [{ name: "UMCP_URL", value: "http://127.0.0.1:8787/tools" }, ...env]);
+  assert.equal(spec.containers[0].volumeMounts, undefined);
+  assert.equal(spec.containers[0].command, undefined);
+  assert.deepEqual(spec.initContainers[0].volumeMounts.at(-1), { name: "umcp-secret-0", mountPath: "/run/secrets/a.b", readOnly: true });
+});
+
+test("only a setting that is read at start changes the pod", async () => {
+  const before = await pod({ config: CONFIG });
+  assert.deepEqual(await pod({ config: { categories: { web: { providers: [] } } }, lock: "{}" }), before);
+  assert.notDeepEqual(await pod({ config: { ...CONFIG, server: { maxSessions: 5 } } }), before);
+});
+
+test("the config's text reaches umcp as it was written", async () => {
+  const config = { categories: { web: { providers: [{ name: "no", args: ["{{ .Release }}", "007", "a\n---\nb", "$(HOME)"], maxConcurrent: 10_000_000 }] } } };
+  const lock = '  {"a": "<b>"}\r\n\n';
+  const { data } = (await render({ config, lock })).ConfigMap;
+  assert.deepEqual(parse(data["umcp.yaml"]), { ...config, lockFile: "umcp.lock" });
+  assert.equal(data["umcp.lock"], lock);
+});
+
+test("the grace period covers the drain and what comes before it", async () => {
+  assert.equal((await pod({ drainSeconds: 600, agent: { shutdownSeconds: 90 } })).spec.terminationGracePeriodSeconds, 700);
+  assert.equal((await pod({ drainSeconds: 600, mode: "standalone" })).spec.terminationGracePeriodSeconds, 615);
+});
+
+test("an empty list of peers lets nobody in", async () => {
+  const networkPolicy = { enabled: true, metricsFrom: [], agentsFrom: [] };
+  assert.deepEqual((await render({ networkPolicy })).NetworkPolicy.spec.ingress, []);
+  const [only, ...rest] = (await render({ networkPolicy, mode: "standalone" })).NetworkPolicy.spec.ingress;
+  assert.deepEqual([only.from, rest], [[{ podSelector: { matchLabels: { "umcp-test": "umcp" } } }], []]);
+});
+
+test("the memory limit holds three times the default message budget", async () => {
+  const budget = JSON.parse(await run(UMCP_BIN, ["schema"])).$defs.Server.properties.maxBytesInFlight.default;
+  const limit = parse(read("helm/umcp/values.yaml")).resources.limits.memory;
+  assert.match(`${budget} ${limit}`, /^\d+MiB \d+Mi$/);
+  assert.ok(parseInt(limit) > 3 * parseInt(budget));
+});
+
+test("umcp accepts the config of each example", async () => {
+  const all = manifests([read("deploy/sidecar.yaml"), read("deploy/standalone.yaml")].join("\n"));
+  const configs: string[] = all.filter(({ kind }) => kind === "ConfigMap").map(({ data }) => data["umcp.yaml"]);
+  assert.equal(configs.length, 2);
+  const dir = scratchDir();
+  for (const secret of ["search-keys/first", "tracker/token", "umcp/search"]) {
+    mkdirSync(dirname(join(dir, secret)));
+    writeFileSync(join(dir, secret), "a-key-for-the-test");
+  }
+  for (const config of [...configs, read("deploy/kustomize/example/umcp.yaml")]) {
+    writeFileSync(join(dir, "umcp.yaml"), config.replaceAll("/run/secrets", dir));
+    await run(UMCP_BIN, ["validate", "--config", join(dir, "umcp.yaml")]);
+  }
+});
+
+test("the Kustomize component adds the sidecar and leaves the agent as it was", async () => {
+  const built = manifests(await run("kubectl", ["kustomize", join(ROOT, "deploy/kustomize/example")]));
+  const { spec } = built.find(({ kind }) => kind === "Deployment")!.spec.template;
+  assert.deepEqual(spec.containers, parse(read("deploy/kustomize/example/deployment.yaml")).spec.template.spec.containers);
+  assert.deepEqual(spec.initContainers, (await pod({ existingConfigMap: "umcp", secrets: ["umcp"] })).spec.initContainers);
+});
