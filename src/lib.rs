@@ -4,6 +4,8 @@
 
 pub mod admin;
 
+pub mod call;
+
 pub mod catalog;
 
 pub mod cli;
@@ -16,8 +18,16 @@ pub mod credentials;
 
 pub mod demo;
 
+pub mod gateway;
+
 pub mod net;
 
+pub mod pipeline;
+
+pub mod server;
+
 pub mod telemetry;
+
+pub mod upstream;
 
 pub mod wire;

@@ -1,3 +1,8 @@
-//! The catalog module.
+//! What providers offer, and the names and URIs under which agents see it.
 
+mod listing;
 pub mod naming;
+mod uris;
+
+pub use listing::{Freshness, Item, Kind, Listing, ServerInfo};
+pub use uris::Uris;

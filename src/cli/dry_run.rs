@@ -1,6 +1,11 @@
 //! `umcp dry-run`: connects to every provider and prints the tools that would be served.
 
-use super::{ConfigFlags, Failure, load_config};
+use serde_json::json;
+
+use super::discover::discover;
+use super::{ConfigFlags, Failure, load_config, output};
+use crate::telemetry::events::DryRunComplete;
+use crate::telemetry::redact::printable;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -12,6 +17,24 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    load_config(&args.config.source())?;
-    Err(Failure::new("dry-run is not implemented yet"))
+    let discovered = discover(load_config(&args.config.source())?.config).await?;
+    let mut tools: Vec<_> = discovered
+        .snapshot
+        .tools
+        .values()
+        .map(|tool| (&tool.names, &tool.route.target.provider_id))
+        .collect();
+    tools.sort_by_key(|(names, _)| &names.public);
+    if args.json {
+        let tools = tools.iter().map(|(names, id)| json!({ "finalName": names.public, "providerId": id, "upstreamName": names.upstream }));
+        let failed = discovered.failed.iter().map(|(id, error)| json!({ "providerId": id, "error": error }));
+        output::line(json!({ "tools": tools.collect::<Vec<_>>(), "failed": failed.collect::<Vec<_>>() }))?;
+    } else {
+        let lines = tools
+            .iter()
+            .map(|(names, id)| format!("\n- {} -> {id}.{}", names.public, printable(&names.upstream)));
+        output::line(format_args!("Discovered unified tools:{}", lines.collect::<String>()))?;
+    }
+    DryRunComplete { count: tools.len() }.emit();
+    discovered.check()
 }

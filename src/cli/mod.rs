@@ -2,13 +2,15 @@
 
 mod call;
 mod demo;
-pub mod dry_run;
+pub mod discover;
+mod dry_run;
 mod failure;
 mod flags;
 mod login;
 pub mod output;
 mod remote;
 pub mod serve;
+mod signals;
 mod tools;
 mod validate;
 

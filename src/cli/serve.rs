@@ -1,7 +1,26 @@
 //! `umcp serve`: the life of the sidecar.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::signals::Stop;
 use super::{AddressFlags, ConfigFlags, Failure, load_config};
-use crate::config::{Config, Source};
+use crate::call::budget::Budget;
+use crate::config::{Config, ServerTransport, Source};
+use crate::gateway::Gateway;
+use crate::server::{Drained, Server, http, stdio};
+use crate::telemetry::events::{
+    AdminStarted, HttpServerStarted, ShutdownComplete, ShutdownSignal, StdioServerStarted,
+};
+use crate::{admin, net, upstream};
+
+/// How long the last responses get to leave, at least.
+const LAST_WRITES: Duration = Duration::from_millis(500);
+const BACKLOG: u32 = 4096;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,6 +45,112 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 /// Serves `config` until a signal, and reloads it from `source` if there is one.
-pub async fn serve(_config: Config, _source: Option<Source>) -> Result<(), Failure> {
-    Err(Failure::new("serving is not implemented yet"))
+pub async fn serve(config: Config, _source: Option<Source>) -> Result<(), Failure> {
+    let (config, mut stop) = (Arc::new(config), Stop::listen()?);
+    prepare_process()?;
+    net::reveal_headers(&config.debug.reveal_headers);
+
+    // Ports first: if one is taken, no child has been started.
+    let mcp_listener = match config.server.transport {
+        ServerTransport::Http => Some(bind(&config.server.host, config.server.port, "--port").await?),
+        ServerTransport::Stdio => None,
+    };
+    let admin_listener = match config.admin_port() {
+        Some(port) => Some(bind(&config.admin.host, port, "--admin-port").await?),
+        None => None,
+    };
+    let (for_requests, for_results) = Budget::pair(config.server.max_bytes_in_flight);
+    let gateway = Gateway::start(config.clone(), for_results);
+    let server = Server::new(gateway.clone(), for_requests);
+    let _admin = admin_listener.map(|listener| start_admin(&config, listener, server.clone())).transpose()?;
+    let endpoint = Endpoint::start(&config, mcp_listener, server.clone())?;
+
+    let reason = tokio::select! {
+        signal = stop.next() => signal,
+        () = endpoint.closed_by_agent() => "stdin-close",
+    };
+    ShutdownSignal { reason }.emit();
+    let began = Instant::now();
+    let shut_down = async {
+        let Drained { finished, aborted } = server.drain().await;
+        let deadline = (began + config.server.drain_timeout).max(Instant::now() + LAST_WRITES);
+        let _ = tokio::join!(timeout_at(deadline, endpoint.finish()), gateway.stop());
+        ShutdownComplete { drained: finished, aborted, duration_ms: began.elapsed() }.emit();
+    };
+    tokio::select! {
+        () = shut_down => Ok(()),
+        signal = stop.next() => {
+            upstream::kill_all_children();
+            // A client that closes stdin sends SIGTERM when it has waited long enough, which is no failure.
+            if reason == "stdin-close" { Ok(()) } else { Err(Failure::new(format_args!("stopped at once by a second {signal}"))) }
+        }
+    }
+}
+
+fn prepare_process() -> std::io::Result<()> {
+    use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
+    // The usual soft limit of 1,024 files is far below `maxConnections`.
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: current.max(Some(maximum.unwrap_or(u64::MAX).min(65_536))), maximum },
+    );
+    if getpid().is_init() { upstream::reap_orphans() } else { Ok(()) }
+}
+
+async fn bind(host: &str, port: u16, flag: &str) -> Result<TcpListener, Failure> {
+    let listen = async {
+        let addresses = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?;
+        let address =
+            addresses.min_by_key(|address| address.is_ipv6()).ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    listen.await.map_err(|error| {
+        Failure::new(format_args!("cannot listen on {host}:{port}: {error}; {flag} sets another port"))
+    })
+}
+
+fn start_admin(
+    config: &Config,
+    listener: TcpListener,
+    server: Arc<Server>,
+) -> Result<AbortOnDropHandle<()>, Failure> {
+    AdminStarted { host: &config.admin.host, port: listener.local_addr()?.port() }.emit();
+    Ok(AbortOnDropHandle::new(tokio::spawn(admin::serve(listener, move || server.is_ready()))))
+}
+
+enum Endpoint {
+    Http(Arc<http::Endpoint>),
+    Stdio(stdio::Endpoint),
+}
+
+impl Endpoint {
+    fn start(config: &Config, listener: Option<TcpListener>, server: Arc<Server>) -> Result<Self, Failure> {
+        let Some(listener) = listener else {
+            StdioServerStarted {}.emit();
+            return Ok(Self::Stdio(stdio::Endpoint::start(server)?));
+        };
+        let endpoint = http::Endpoint::new(server)?;
+        let (host, path) = (&config.server.host, &config.server.path);
+        HttpServerStarted { host, port: listener.local_addr()?.port(), path }.emit();
+        endpoint.start(listener);
+        Ok(Self::Http(endpoint))
+    }
+
+    async fn closed_by_agent(&self) {
+        match self {
+            Self::Http(_) => std::future::pending().await,
+            Self::Stdio(endpoint) => endpoint.closed.cancelled().await,
+        }
+    }
+
+    async fn finish(self) {
+        match self {
+            Self::Http(endpoint) => endpoint.finish().await,
+            Self::Stdio(endpoint) => endpoint.finish().await,
+        }
+    }
 }

@@ -88,8 +88,18 @@ impl Capabilities {
         Some(Self { text: text.clone(), abilities, tasks: has("extensions", meta::TASKS) })
     }
 
+    /// With the modern tasks extension declared.
+    pub fn with_tasks(&self) -> Self {
+        let extensions = Object::new().with(meta::TASKS, "{}").to_bytes();
+        let all = Object::parse(&self.text).unwrap_or_default().with("extensions", extensions);
+        Self { text: all.to_bytes(), abilities: self.abilities, tasks: true }
+    }
+
     /// For a peer of the other era, whose tasks are another wire.
     pub fn without_tasks(&self) -> Self {
+        if memchr::memmem::find(&self.text, b"tasks").is_none() {
+            return self.clone();
+        }
         let mut all = Object::parse(&self.text).unwrap_or_default();
         all.remove("tasks");
         all.edit("extensions", |extensions| extensions.remove(meta::TASKS).is_some());

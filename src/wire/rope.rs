@@ -120,6 +120,11 @@ impl Writer {
         self
     }
 
+    /// Appends `"key":`, for a key that needs no escapes.
+    pub fn key(&mut self, key: &'static str) -> &mut Self {
+        self.raw("\"").raw(key).raw("\":")
+    }
+
     /// Appends received JSON, without copying it if it is large.
     pub fn shared(&mut self, text: &Bytes) -> &mut Self {
         if text.len() < SHARE_FROM {

@@ -117,6 +117,8 @@ areas! {
 
     calls,
 
+    relay,
+
     exchanges,
 
     net,

@@ -1,0 +1,253 @@
+//! Every way for a request to end without a result, and what agents and operators are told of each.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::credentials::{NoKey, Refusal};
+use crate::net;
+use crate::telemetry::{Category, Outcome};
+use crate::wire::sse::TooLarge;
+use crate::wire::{Method, RpcError, code};
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum CallError {
+    /// The upstream's own JSON-RPC error.
+    #[error("{}: JSON-RPC error {} from {}: {}", name(*.method, .error), .error.code(), .method.as_str(), .error.message())]
+    Rpc { method: Method, error: RpcError },
+    /// umcp's own JSON-RPC error, for a request that breaks the protocol or names nothing that exists.
+    #[error("{}: {}", .0.name(), .0.message())]
+    Invalid(RpcError),
+    #[error("INVALID_ARGUMENTS: {0}")]
+    Arguments(String),
+    #[error("RATE_LIMITED: {0}")]
+    RateLimited(String),
+    #[error("TIMEOUT: no answer within {} ({setting})", format_duration(*.after))]
+    Timeout { setting: &'static str, after: Duration },
+    /// The upstream asked something that the agent could not or did not answer.
+    #[error("UNANSWERED: {0}")]
+    Unanswered(String),
+    #[error("NO_CREDENTIAL: {0}")]
+    NoKey(#[from] NoKey),
+    /// The upstream refused the key before anything ran. The credentials layer moves on to another.
+    #[error("CREDENTIAL_REFUSED: {}", .0.reason())]
+    Refused(Box<Refusal>),
+    /// The upstream refused the session before anything ran, and a new one is worth a try.
+    #[error("SESSION_LOST: the upstream no longer knows the session")]
+    SessionLost,
+    /// No session could be opened, so the request itself was never sent.
+    #[error("{0}")]
+    Unavailable(Arc<CallError>),
+    #[error("NETWORK: {0}")]
+    Net(#[from] net::Error),
+    #[error("HTTP_STATUS: the upstream answered {status}{}{detail}", if .detail.is_empty() { "" } else { ": " })]
+    Status { status: http::StatusCode, detail: String },
+    #[error("BAD_ANSWER: {0}")]
+    Unreadable(String),
+    #[error("TOO_LARGE: {0}")]
+    TooLarge(#[from] TooLarge),
+    #[error("CANNOT_START: {0}")]
+    Spawn(String),
+    /// A stream or a child ended with the request unanswered.
+    #[error("DISCONNECTED: {0}")]
+    Disconnected(String),
+    #[error("SHUTTING_DOWN: umcp stopped before the call finished (server.drainTimeout)")]
+    Aborted,
+    #[error("CANCELLED: the call was given up before it finished")]
+    Cancelled,
+}
+
+fn name(method: Method, error: &RpcError) -> &'static str {
+    if method == Method::ReadResource && error.is_missing_resource() {
+        "RESOURCE_NOT_FOUND"
+    } else {
+        error.name()
+    }
+}
+
+impl From<RpcError> for CallError {
+    fn from(error: RpcError) -> Self {
+        Self::Invalid(error)
+    }
+}
+
+/// How one kind of error is reported.
+struct Report(Outcome, Category, &'static [&'static str]);
+
+const VERIFY: &str = "Run `umcp verify` to probe the provider step by step";
+
+impl CallError {
+    pub fn outcome(&self) -> Outcome {
+        self.report().0
+    }
+
+    pub fn category(&self) -> Category {
+        self.report().1
+    }
+
+    /// What an operator can do.
+    pub fn suggestions(&self) -> &'static [&'static str] {
+        self.report().2
+    }
+
+    /// The error, where it reaches the agent as a JSON-RPC error of its own.
+    pub fn rpc(&self) -> Option<&RpcError> {
+        match self {
+            Self::Rpc { error, .. } | Self::Invalid(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    /// The error behind a session that could not be opened, or this one.
+    pub fn cause(&self) -> &Self {
+        if let Self::Unavailable(cause) = self { cause } else { self }
+    }
+
+    /// What a model should know beyond the cause.
+    pub fn advice(&self) -> &'static str {
+        const MAY_HAVE_RUN: &str =
+            ". The call may have run and was not repeated: check its effect before calling again.";
+        const NOT_RUN: &str = ". The call did not run, so it is safe to try again later.";
+        match self {
+            Self::Rpc { .. }
+            | Self::Invalid(_)
+            | Self::Arguments(_)
+            | Self::RateLimited(_)
+            | Self::NoKey(_) => "",
+            Self::Unanswered(_) | Self::Cancelled => "",
+            Self::Refused(_) | Self::SessionLost | Self::Unavailable(_) | Self::Spawn(_) => NOT_RUN,
+            Self::Net(error) if error.never_sent() => NOT_RUN,
+            Self::TooLarge(_) => ". The call ran, but its answer cannot be delivered: ask for less.",
+            Self::Net(_) | Self::Status { .. } | Self::Unreadable(_) | Self::Disconnected(_) => MAY_HAVE_RUN,
+            Self::Timeout { .. } | Self::Aborted => MAY_HAVE_RUN,
+        }
+    }
+
+    fn report(&self) -> Report {
+        use Category::{ClientUsage, Protocol, Server, Transport};
+        use Outcome::{Cancelled, Invalid, RateLimited, RpcError, Timeout, Unavailable};
+        match self {
+            Self::Rpc { error, .. } => match error.code() {
+                code::INVALID_PARAMS | code::RESOURCE_NOT_FOUND => {
+                    Report(RpcError, ClientUsage, &["Compare the request with what the provider lists"])
+                }
+                code::MISSING_CAPABILITY | code::URL_ELICITATION_REQUIRED => {
+                    Report(RpcError, ClientUsage, &["Use an agent that can answer the provider's questions"])
+                }
+                code::PARSE_ERROR
+                | code::INVALID_REQUEST
+                | code::METHOD_NOT_FOUND
+                | code::HEADER_MISMATCH
+                | code::UNSUPPORTED_VERSION => {
+                    Report(RpcError, Protocol, &["Run `umcp conform` to see what the provider supports"])
+                }
+                _ => Report(RpcError, Server, &["Read the provider's own log"]),
+            },
+            Self::Invalid(error) if error.code() == code::INVALID_PARAMS => {
+                Report(Invalid, ClientUsage, &["Compare the request with what umcp lists (`umcp tools`)"])
+            }
+            Self::Invalid(_) => {
+                Report(Invalid, ClientUsage, &["Check the agent's MCP client and its version"])
+            }
+            Self::Arguments(_) => Report(
+                Invalid,
+                ClientUsage,
+                &["Fix the arguments", "If the tool's schema is wrong, set `validate: false` for it"],
+            ),
+            Self::RateLimited(_) => Report(
+                RateLimited,
+                ClientUsage,
+                &["Call less often, or raise `rateLimit` or `maxConcurrent`"],
+            ),
+            Self::Timeout { .. } => Report(
+                Timeout,
+                Transport,
+                &["Check that the provider responds", "Raise its `timeout` for slow tools"],
+            ),
+            Self::Unanswered(_) => {
+                Report(Invalid, ClientUsage, &["Use an agent that can answer the provider's questions"])
+            }
+            Self::NoKey(NoKey::AllResting { .. }) | Self::Refused(_) => {
+                Report(Unavailable, Server, &["Check the keys' validity and quota, or add a key to the pool"])
+            }
+            Self::NoKey(NoKey::Unreadable(_)) => Report(
+                Unavailable,
+                ClientUsage,
+                &["Check that the Secret is mounted and readable (`umcp validate`)"],
+            ),
+            Self::NoKey(NoKey::Retired) => Report(Unavailable, ClientUsage, &["Make the call anew"]),
+            Self::NoKey(NoKey::NeedsLogin { .. }) => {
+                Report(Unavailable, ClientUsage, &["Run `umcp login` for this provider"])
+            }
+            Self::NoKey(NoKey::SignIn { .. }) => Report(
+                Unavailable,
+                Server,
+                &["Check the provider's `oauth` settings; --debug logs each step"],
+            ),
+            Self::SessionLost => Report(
+                Unavailable,
+                Protocol,
+                &["If the provider has several replicas, give it session affinity"],
+            ),
+            Self::Unavailable(cause) => Report(Unavailable, cause.category(), cause.suggestions()),
+            Self::Net(error) => Report(Unavailable, Transport, network_suggestions(error)),
+            Self::Status { status, .. } => match status.as_u16() {
+                401 | 403 => Report(Unavailable, ClientUsage, &["Check the provider's `headers` or `oauth`"]),
+                404 | 405 => {
+                    Report(Unavailable, Protocol, &["Check the path in the provider's `url`", VERIFY])
+                }
+                429 => {
+                    Report(Unavailable, Server, &["Call less often, or set a `rateLimit` for the provider"])
+                }
+                400..500 => Report(Unavailable, Protocol, &[VERIFY]),
+                _ => {
+                    Report(Unavailable, Server, &["Read the log of the provider and of any proxy before it"])
+                }
+            },
+            Self::Unreadable(_) => Report(
+                Unavailable,
+                Protocol,
+                &["Check that `url` or `command` leads to an MCP server", VERIFY],
+            ),
+            Self::TooLarge(_) => {
+                Report(Unavailable, Server, &["Ask for less, or raise `server.maxMessageSize`"])
+            }
+            Self::Spawn(_) => Report(
+                Unavailable,
+                ClientUsage,
+                &["Install the command in umcp's own container, or give its full path"],
+            ),
+            Self::Disconnected(_) => Report(
+                Unavailable,
+                Transport,
+                &["Read the provider's log; a child's is in `provider.stderr` events"],
+            ),
+            Self::Aborted => {
+                Report(Cancelled, Transport, &["Raise `server.drainTimeout` and the pod's grace period"])
+            }
+            Self::Cancelled => {
+                Report(Cancelled, ClientUsage, &["If this was not meant, raise the agent's timeout"])
+            }
+        }
+    }
+}
+
+fn network_suggestions(error: &net::Error) -> &'static [&'static str] {
+    match error {
+        net::Error::Url(_) | net::Error::Redirect { .. } => {
+            &["Set the provider's `url` to its final address"]
+        }
+        net::Error::Dns { .. } => &["Check the host name in the provider's `url`", VERIFY],
+        net::Error::Connect { .. } => {
+            &["Check that the provider runs, its port, and any network policy", VERIFY]
+        }
+        net::Error::Proxy { .. } => &["Check HTTP_PROXY, HTTPS_PROXY and NO_PROXY", VERIFY],
+        net::Error::Tls { .. } | net::Error::TlsFile { .. } => {
+            &["For a private CA set `tls.ca`; for a client certificate, `tls.cert` and `tls.key`", VERIFY]
+        }
+        net::Error::Lost(_) | net::Error::Encoding(_) => {
+            &["Read the log of the provider and of any proxy before it"]
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! What one provider says about itself and lists.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::wire::headers::Mirrors;
+use crate::wire::{Method, Object, Version, json, meta};
+
+/// The four lists.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
+
+    pub fn method(self) -> Method {
+        [Method::ListTools, Method::ListPrompts, Method::ListResources, Method::ListTemplates][self as usize]
+    }
+
+    /// The member of a result that holds the list.
+    pub fn member(self) -> &'static str {
+        ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
+    }
+
+    /// The member that tells one entry from another.
+    pub fn key(self) -> &'static str {
+        ["name", "name", "uri", "uriTemplate"][self as usize]
+    }
+
+    pub fn capability(self) -> &'static str {
+        ["tools", "prompts", "resources", "resources"][self as usize]
+    }
+}
+
+/// What a handshake tells of a server.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ServerInfo {
+    pub version: Version,
+    pub capabilities: Object,
+    /// Its `serverInfo`.
+    pub identity: Option<Bytes>,
+    pub instructions: Option<String>,
+}
+
+impl ServerInfo {
+    /// Reads the result of `initialize` or `server/discover`.
+    pub fn new(version: Version, result: &Object) -> Self {
+        let result = result.detached();
+        let in_meta = || result.object("_meta")?.get(meta::SERVER_INFO).cloned();
+        Self {
+            version,
+            capabilities: result.object("capabilities").unwrap_or_default(),
+            identity: result.get("serverInfo").cloned().or_else(in_meta),
+            instructions: result
+                .text("instructions")
+                .filter(|text| !text.trim().is_empty())
+                .map(String::from),
+        }
+    }
+
+    /// Whether the capability at this path is declared.
+    pub fn has(&self, path: &[&str]) -> bool {
+        let [first, rest @ ..] = path else { return false };
+        let value = self.capabilities.get(first);
+        let value =
+            value.and_then(|value| rest.iter().try_fold(&value[..], |value, key| json::member(value, key)));
+        value.is_some_and(|value| !matches!(value, b"false" | b"null"))
+    }
+}
+
+/// One entry of a list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Item {
+    /// Its name, URI or URI template.
+    pub key: String,
+    pub definition: Object,
+    pub mirrors: Mirrors,
+}
+
+impl Item {
+    /// Checks what clients insist on, since one bad entry makes an SDK reject the whole list.
+    /// `mirrored` says whether calls to this server carry `Mcp-Param-*` headers.
+    pub fn new(kind: Kind, text: &[u8], mirrored: bool) -> Result<Self, String> {
+        let mut definition = Object::parse(&Bytes::copy_from_slice(text)).ok_or("it is not an object")?;
+        if let Some(key) = definition.repeated(&[kind.key(), "description", "inputSchema"]) {
+            return Err(format!("`{key}` stands twice"));
+        }
+        for key in [kind.key(), "name"] {
+            definition
+                .text(key)
+                .filter(|text| !text.is_empty())
+                .ok_or_else(|| format!("it has no `{key}`"))?;
+        }
+        let wrong = |key: &&str| definition.get(key).is_some_and(|value| !value.starts_with(b"\""));
+        if let Some(key) = ["title", "description"].into_iter().find(wrong) {
+            return Err(format!("`{key}` is not a string"));
+        }
+        let mut mirrors = Mirrors::default();
+        if kind == Kind::Tools {
+            let schema = definition.get("inputSchema").filter(|schema| schema.starts_with(b"{"));
+            let schema = schema.ok_or("`inputSchema` is not an object")?;
+            mirrors = Mirrors::of(schema).or_else(|fault| if mirrored { Err(fault) } else { Ok(mirrors) })?;
+            match json::member(schema, "type") {
+                Some(br#""object""#) => {}
+                Some(_) => return Err("the `type` of `inputSchema` is not \"object\"".into()),
+                // Arguments are always an object, so saying so changes nothing but that clients accept the tool.
+                None => {
+                    _ = definition.edit("inputSchema", |schema| {
+                        schema.set("type", r#""object""#);
+                        true
+                    })
+                }
+            }
+        }
+        Ok(Self { key: definition.text(kind.key()).unwrap_or_default().into(), definition, mirrors })
+    }
+}
+
+/// How long a result may be kept, and for whom.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Freshness {
+    pub ttl: Duration,
+    pub public: bool,
+}
+
+impl Freshness {
+    /// Longer lives are cut to this.
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+
+    pub fn of(result: &Object) -> Self {
+        let ttl = result.get("ttlMs").and_then(|ttl| json::integer(ttl)).map(Duration::from_millis);
+        let public = result.text("cacheScope").is_some_and(|scope| scope == "public");
+        Self { ttl: ttl.unwrap_or_default().min(Self::LONGEST), public }
+    }
+
+    /// What holds for a whole made of two parts.
+    pub fn and(self, other: Self) -> Self {
+        Self { ttl: self.ttl.min(other.ttl), public: self.public && other.public }
+    }
+
+    pub fn scope(self) -> &'static str {
+        if self.public { "public" } else { "private" }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Listing {
+    pub server: Arc<ServerInfo>,
+    /// By [`Kind`].
+    pub lists: [Vec<Arc<Item>>; 4],
+    /// By [`Kind`]; `None` for a list that the server does not have.
+    pub freshness: [Option<Freshness>; 4],
+}
+
+impl Listing {
+    pub fn items(&self, kind: Kind) -> &[Arc<Item>] {
+        &self.lists[kind as usize]
+    }
+}

@@ -1,0 +1,213 @@
+//! Which provider a resource URI belongs to.
+//!
+//! A URI that only one provider could own stays as it is. Any other gets its provider's mark after the scheme:
+//! `file:///a` becomes `file://umcp-docs.main//a`. The mark is a plain prefix, so it works for templates too.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::sync::{Arc, LazyLock};
+
+use super::{Kind, Listing};
+use crate::wire::Object;
+
+const MARK: &str = "umcp-";
+/// How many links that no list accounts for are remembered, and how long one may be.
+const MAX_LINKS: usize = 16_384;
+const MAX_LINK_LENGTH: usize = 2048;
+
+/// Who gave out each such link. It outlives snapshots, as the links do.
+static LINKS: LazyLock<quick_cache::sync::Cache<String, Arc<str>>> =
+    LazyLock::new(|| quick_cache::sync::Cache::new(MAX_LINKS));
+
+#[derive(Debug, Default)]
+pub struct Uris {
+    /// The providers that have resources.
+    providers: Vec<Arc<str>>,
+    /// Listed URIs, and the part of each template before its first variable, with the providers that list them.
+    listed: BTreeMap<String, Vec<usize>>,
+    stems: HashMap<String, Vec<usize>>,
+    stem_lengths: Vec<usize>,
+}
+
+fn stem(template: &str) -> &str {
+    template.split('{').next().unwrap_or_default()
+}
+
+impl Uris {
+    pub fn new<'a>(listings: impl Iterator<Item = (&'a Arc<str>, &'a Listing)>) -> Self {
+        let owners: Vec<_> = listings.filter(|(_, listing)| listing.server.has(&["resources"])).collect();
+        let mut uris =
+            Self { providers: owners.iter().map(|(id, _)| Arc::clone(id)).collect(), ..Self::default() };
+        for (n, (_, listing)) in owners.into_iter().enumerate() {
+            for resource in listing.items(Kind::Resources) {
+                uris.listed.entry(resource.key.clone()).or_default().push(n);
+            }
+            for template in listing.items(Kind::Templates) {
+                uris.stems.entry(stem(&template.key).into()).or_default().push(n);
+            }
+        }
+        uris.stem_lengths = uris.stems.keys().map(String::len).collect();
+        uris.stem_lengths.sort_unstable();
+        uris.stem_lengths.dedup();
+        uris
+    }
+
+    /// Whether any URI can need a mark.
+    pub fn is_shared(&self) -> bool {
+        self.providers.len() > 1
+    }
+
+    /// The providers whose lists account for `uri`.
+    fn claimants<'a>(&'a self, uri: &str) -> impl Iterator<Item = &'a Arc<str>> {
+        let by_template = self.stem_lengths.iter().filter_map(|&length| self.stems.get(uri.get(..length)?));
+        self.listed.get(uri).into_iter().chain(by_template).flatten().map(|&n| &self.providers[n])
+    }
+
+    /// The provider of a URI or template that an agent sent, and its own spelling of it.
+    pub fn resolve(&self, uri: &str) -> Option<(Arc<str>, String)> {
+        if let Some(marked) = self.unmark(uri) {
+            return Some(marked);
+        }
+        let mut claimants = self.claimants(uri);
+        let owner = match (self.providers.as_slice(), claimants.next()) {
+            ([only], _) => only.clone(),
+            (_, Some(first)) if claimants.all(|other| other == first) => first.clone(),
+            (_, Some(_)) => return None,
+            (_, None) => LINKS.get(uri).or_else(|| self.sole_owner_of_scheme(uri))?,
+        };
+        Some((owner, uri.into()))
+    }
+
+    fn sole_owner_of_scheme(&self, uri: &str) -> Option<Arc<str>> {
+        let mut owners = self.listing_under(&uri[..=uri.find(':')?]);
+        owners.next().filter(|first| owners.all(|other| other == *first)).cloned()
+    }
+
+    /// The providers that list a URI or template which starts with `prefix`.
+    fn listing_under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = &'a Arc<str>> {
+        let listed = self.listed.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let listed = listed.take_while(move |(uri, _)| uri.starts_with(prefix));
+        let stems = self.stems.iter().filter(move |(stem, _)| stem.starts_with(prefix));
+        listed.chain(stems).flat_map(|(_, owners)| owners).map(|&n| &self.providers[n])
+    }
+
+    fn unmark(&self, uri: &str) -> Option<(Arc<str>, String)> {
+        let (scheme, rest) =
+            uri.split_once(':').filter(|_| self.is_shared() || !self.listed.contains_key(uri))?;
+        let (slashes, end) = if rest.starts_with("//") { ("//", '/') } else { ("", ':') };
+        let (id, rest) = rest[slashes.len()..].strip_prefix(MARK)?.split_once(end)?;
+        // Clients that normalize URLs change the case of what looks like a host.
+        let exact = self.providers.iter().find(|known| &***known == id);
+        let provider =
+            exact.or_else(|| self.providers.iter().find(|known| known.eq_ignore_ascii_case(id)))?;
+        let own = if scheme == MARK { rest.into() } else { format!("{scheme}:{slashes}{rest}") };
+        Some((provider.clone(), own))
+    }
+
+    fn mark(provider: &str, uri: &str) -> String {
+        match uri.split_once(':').filter(|(scheme, _)| !scheme.contains(['{', '/']) && *scheme != MARK) {
+            Some((scheme, rest)) => match rest.strip_prefix("//") {
+                Some(rest) => format!("{scheme}://{MARK}{provider}/{rest}"),
+                None => format!("{scheme}:{MARK}{provider}:{rest}"),
+            },
+            None => format!("{MARK}:{MARK}{provider}:{uri}"),
+        }
+    }
+
+    /// What agents must see in place of a provider's URI, if that is another.
+    pub fn public(&self, provider: &Arc<str>, uri: &str) -> Option<String> {
+        if !self.is_shared() || !self.providers.contains(provider) {
+            return None;
+        }
+        let mut claimants = self.claimants(uri).peekable();
+        let contested = match claimants.peek() {
+            Some(_) => claimants.any(|claimant| claimant != provider),
+            None if uri.len() > MAX_LINK_LENGTH => !uri.starts_with("data:"),
+            None => LINKS.get_or_insert_with(uri, || Ok::<_, ()>(provider.clone())).as_ref() != Ok(provider),
+        };
+        (contested || self.unmark(uri).is_some()).then(|| Self::mark(provider, uri))
+    }
+
+    pub fn public_template(&self, provider: &Arc<str>, template: &str) -> Option<String> {
+        let stem = stem(template);
+        let contested = self.claimants(stem).chain(self.listing_under(stem)).any(|other| other != provider);
+        (contested || (self.is_shared() && self.unmark(template).is_some()))
+            .then(|| Self::mark(provider, template))
+    }
+
+    /// Makes the links in a result or a definition lead back to `provider`. True if any changed.
+    pub fn rewrite(&self, provider: &Arc<str>, holder: &mut Object) -> bool {
+        if !self.is_shared() {
+            return false;
+        }
+        let text = |object: &mut Object, key| object.edit_text(key, |uri| self.public(provider, uri));
+        let block = |block: &mut Object| match block.text("type").as_deref() {
+            Some("resource_link") => text(block, "uri"),
+            Some("resource") => block.edit("resource", |resource| text(resource, "uri")),
+            _ => false,
+        };
+        let has_links =
+            holder.get("content").is_some_and(|all| memchr::memmem::find(all, b"\"uri\"").is_some());
+        (has_links && holder.edit_each("content", block))
+            | holder.edit_each("contents", |resource| text(resource, "uri"))
+            | holder.edit_each("messages", |message| message.edit("content", block))
+            | holder.edit("result", |task_result| self.rewrite(provider, task_result))
+            | holder.edit("_meta", |meta| {
+                meta.edit("ui", |ui| text(ui, "resourceUri"))
+                    | text(meta, "ui/resourceUri")
+                    | text(meta, "openai/outputTemplate")
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+    use crate::catalog::{Item, ServerInfo};
+    use crate::wire::{Version, encode};
+
+    fn listing(uris: &[String], templates: &[String]) -> Listing {
+        let server =
+            ServerInfo::new(Version::LEGACY, &Object::of(&json!({"capabilities": {"resources": {}}})));
+        let items = |kind: Kind, keys: &[String]| {
+            let item =
+                |key| Item::new(kind, &encode(&json!({kind.key(): key, "name": "n"})), false).unwrap().into();
+            keys.iter().map(item).collect()
+        };
+        let lists = [vec![], vec![], items(Kind::Resources, uris), items(Kind::Templates, templates)];
+        Listing { server: server.into(), lists, freshness: [None; 4] }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn whatever_an_agent_is_given_leads_back_to_its_provider(
+            offers in prop::collection::vec((
+                prop::collection::vec("(file:///|urn:|ui://umcp-c.b/|)[ab]{1,2}", 0..3),
+                prop::collection::vec(r"(file:///|urn:|)[ab]?\{x\}", 0..2),
+            ), 2),
+            link in "(link://|file:///)[ab]{1,2}",
+        ) {
+            let ids: [Arc<str>; 2] = ["c.a".into(), "c.b".into()];
+            let listings: Vec<_> = offers.iter().map(|(uris, templates)| listing(uris, templates)).collect();
+            let uris = Uris::new(ids.iter().zip(&listings));
+            for (id, (own, templates)) in ids.iter().zip(&offers) {
+                for uri in own.iter().chain([&link]) {
+                    let public = uris.public(id, uri).unwrap_or(uri.clone());
+                    prop_assert!(!uri.contains(':') || public.split(':').next() == uri.split(':').next());
+                    prop_assert_eq!(uris.resolve(&public), Some((id.clone(), uri.clone())));
+                }
+                for template in templates {
+                    let public = uris.public_template(id, template).unwrap_or(template.clone());
+                    let expected = Some((id.clone(), template.replace("{x}", "a")));
+                    prop_assert_eq!(uris.resolve(&public.replace("{x}", "a")), expected);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Connects to every provider once, for commands that look at what is offered and exit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Failure;
+use super::signals::Stop;
+use crate::call::budget::Budget;
+use crate::config::Config;
+use crate::gateway::{Gateway, Snapshot};
+use crate::telemetry::redact;
+
+pub struct Discovered {
+    pub snapshot: Arc<Snapshot>,
+    /// The id of each provider that failed, and why.
+    pub failed: Vec<(Arc<str>, String)>,
+}
+
+/// Waits for each provider's first attempt, however long that takes, and then closes them all.
+pub async fn discover(config: Config) -> Result<Discovered, Failure> {
+    let (mut stop, (_, budget)) = (Stop::listen()?, Budget::pair(config.server.max_bytes_in_flight));
+    let gateway = Gateway::start(Arc::new(config), budget);
+    let providers = gateway.providers();
+    let tried = async {
+        while !providers.iter().all(|provider| provider.status().is_tried()) {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    let interrupted = tokio::select! { () = tried => None, signal = stop.next() => Some(signal) };
+    let failed = providers.iter().filter_map(|provider| {
+        Some((provider.config().id.clone(), redact::text(&provider.status().error?.to_string()).into_owned()))
+    });
+    let discovered = Discovered { failed: failed.collect(), snapshot: gateway.publish_now() };
+    gateway.stop().await;
+    interrupted.map_or(Ok(discovered), |signal| Err(Failure::new(format_args!("interrupted by {signal}"))))
+}
+
+impl Discovered {
+    /// Fails if a provider did.
+    pub fn check(&self) -> Result<(), Failure> {
+        let failures: Vec<_> =
+            self.failed.iter().map(|(id, error)| format!("{id} failed: {error}")).collect();
+        if failures.is_empty() { Ok(()) } else { Err(Failure::new(failures.join("; "))) }
+    }
+}

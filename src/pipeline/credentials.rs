@@ -1,0 +1,32 @@
+//! Gives a call a key, and another one when the upstream refuses it.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::{Layer, Stack};
+use crate::call::{Answer, Call, Reply};
+use crate::credentials::{Credentials, Pick};
+use crate::telemetry::events::ToolCalled;
+use crate::upstream::with_key;
+use crate::wire::Method;
+
+pub struct Rotate(pub Arc<Credentials>);
+
+impl Layer for Rotate {
+    fn call<'a>(&'a self, call: Call, next: &'a Stack) -> BoxFuture<'a, Reply> {
+        let pick = call.bound_to.map_or(Pick::Call(call.context), Pick::Key);
+        let mut first = true;
+        Box::pin(with_key(&self.0, pick, Answer::error_text, move |key| {
+            if let Some(names) = &call.target.names
+                && call.method == Method::CallTool
+                && std::mem::take(&mut first)
+            {
+                let provider_id = &call.target.provider_id;
+                ToolCalled { final_name: &names.public, provider_id, upstream_name: &names.upstream }
+                    .emit_in(&call.context);
+            }
+            next.call(Call { request: call.request.clone(), key: Some(key) })
+        }))
+    }
+}

@@ -1,0 +1,134 @@
+//! Logs the start and the one ending of each call, and moves its metrics.
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::{Layer, Stack};
+use crate::call::{self, Call, CallError, Reply};
+use crate::telemetry::events::{
+    Arguments, RequestEnd, RequestError, RequestStart, ToolCallEnd, ToolCallError, ToolCallStart,
+};
+use crate::telemetry::{CallContext, Category, ToolMetrics, redact};
+use crate::wire::{Method, Object};
+
+pub struct Observe {
+    /// Set in the stack of a tool.
+    pub metrics: Option<ToolMetrics>,
+    pub log_arguments: bool,
+}
+
+impl Layer for Observe {
+    fn call<'a>(&'a self, call: Call, next: &'a Stack) -> BoxFuture<'a, Reply> {
+        Box::pin(async move {
+            let request = call.request.clone();
+            let uri = request.params.text("uri");
+            let uri = uri.as_deref().map(redact::text);
+            let target = request.target.names.as_ref().map(|names| &*names.public).or(uri.as_deref());
+            let _running = self.metrics.as_ref().and_then(ToolMetrics::in_flight);
+            let guard = Guard::new(request.method, target, request.context, self.metrics.as_ref());
+            guard.start(Some(&request.target.provider_id), self.log_arguments.then_some(&request.params));
+            let reply = next.call(call).await;
+            guard.finish(&reply);
+            reply
+        })
+    }
+}
+
+/// Reports a request that was refused before it had a provider. `params` is given if arguments are logged.
+pub fn observe_refusal(
+    method: Method,
+    target: &str,
+    params: Option<&Object>,
+    context: CallContext,
+    reply: &Reply,
+) {
+    let target = redact::text(target);
+    let guard =
+        Guard::new(method, Some(&target), context, (method == Method::CallTool).then(ToolMetrics::unknown));
+    guard.start(None, params);
+    guard.finish(reply);
+}
+
+/// The code after an `await` never sees a cancellation, so dropping this reports one.
+struct Guard<'a> {
+    method: Method,
+    target: Option<&'a str>,
+    context: CallContext,
+    metrics: Option<&'a ToolMetrics>,
+    started: Instant,
+    finished: bool,
+}
+
+impl<'a> Guard<'a> {
+    fn new(
+        method: Method,
+        target: Option<&'a str>,
+        context: CallContext,
+        metrics: Option<&'a ToolMetrics>,
+    ) -> Self {
+        Self { method, target, context, metrics, started: Instant::now(), finished: false }
+    }
+
+    fn start(&self, provider_id: Option<&str>, params: Option<&Object>) {
+        let arguments = params.map(|params| params.get("arguments").map(|arguments| Arguments(arguments)));
+        if self.method == Method::CallTool {
+            let args = arguments.map(|arguments| arguments.unwrap_or(Arguments(b"{}")));
+            ToolCallStart { tool: self.target.unwrap_or_default(), args }.emit_in(&self.context);
+        } else {
+            let (method, target) = (self.method.as_str(), self.target);
+            RequestStart { method, target, provider_id, args: arguments.flatten() }.emit_in(&self.context);
+        }
+    }
+
+    fn finish(mut self, reply: &Reply) {
+        self.finished = true;
+        self.report(reply);
+    }
+
+    fn report(&self, reply: &Reply) {
+        let (duration_ms, outcome, context) = (self.started.elapsed(), call::outcome(reply), &self.context);
+        let (method, target, tool) = (self.method.as_str(), self.target, self.target.unwrap_or_default());
+        if let Some(metrics) = self.metrics {
+            metrics.record(outcome, duration_ms);
+        }
+        match reply {
+            Ok(answer) if self.method == Method::CallTool => {
+                let (is_error, cached) = (answer.is_error(), answer.cached);
+                let category = is_error.then_some(Category::Server);
+                ToolCallEnd { tool, duration_ms, is_error, outcome, category, cached }.emit_in(context);
+            }
+            Ok(answer) => {
+                RequestEnd { method, target, duration_ms, outcome, cached: answer.cached }.emit_in(context)
+            }
+            Err(error) => {
+                let (category, suggestions, error) =
+                    (error.category(), error.suggestions(), error.to_string());
+                let (error, cached) = (&*redact::text(&error), None);
+                if self.method == Method::CallTool {
+                    ToolCallError { tool, duration_ms, error, outcome, category, suggestions, cached }
+                        .emit_in(context);
+                } else {
+                    RequestError {
+                        method,
+                        target,
+                        duration_ms,
+                        error,
+                        outcome,
+                        category,
+                        suggestions,
+                        cached,
+                    }
+                    .emit_in(context);
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        if !self.finished {
+            self.report(&Err(CallError::Cancelled));
+        }
+    }
+}

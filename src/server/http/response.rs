@@ -1,0 +1,109 @@
+//! Turns replies into HTTP: plain JSON if the response is all there is, else an event stream.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt};
+use http::header::{ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, StatusCode};
+use http_body::Frame;
+use http_body_util::{Either, StreamBody};
+use tokio::time::timeout;
+
+use crate::server::replies::{Out, Replies};
+use crate::telemetry::events::ServerHttpError;
+use crate::wire::{Rope, RpcError, code, message, sse};
+
+/// How long a stream may be silent. Clients and load balancers give up on one that says nothing for a minute or so.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+pub type Response =
+    http::Response<Either<Rope, StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>>>;
+
+/// A request that is refused at the level of HTTP.
+pub struct Refusal {
+    pub status: StatusCode,
+    error: RpcError,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, why: impl AsRef<str>) -> Self {
+        let code = if status.is_server_error() { code::INTERNAL_ERROR } else { code::INVALID_REQUEST };
+        Self { status, error: RpcError::new(code, why) }
+    }
+
+    pub fn error(&self) -> &RpcError {
+        &self.error
+    }
+
+    pub fn into_response(self) -> Response {
+        // Clients find out by trying whether there is a GET stream, and whether their session is still there.
+        if !matches!(self.status, StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_FOUND) {
+            ServerHttpError { message: &format!("{}: {}", self.status, self.error.message()) }.emit();
+        }
+        json(message::response(None, Err(&self.error)), self.status)
+    }
+}
+
+pub fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Either::Left(Rope::default()));
+    *response.status_mut() = status;
+    response
+}
+
+fn json(message: Rope, status: StatusCode) -> Response {
+    let mut response = empty(status).map(|_| Either::Left(message));
+    let mut set =
+        |name, value| response.headers_mut().insert::<HeaderName>(name, HeaderValue::from_static(value));
+    set(CONTENT_TYPE, "application/json");
+    match status {
+        StatusCode::UNAUTHORIZED => set(WWW_AUTHENTICATE, "Bearer"),
+        StatusCode::METHOD_NOT_ALLOWED => set(ALLOW, "GET, POST, DELETE"),
+        StatusCode::SERVICE_UNAVAILABLE => set(RETRY_AFTER, "1").or(set(CONNECTION, "close")),
+        _ => None,
+    };
+    response
+}
+
+/// `first` is sent at once, so that the agent sees the stream open.
+pub fn events(first: Rope, messages: impl Stream<Item = Rope> + Send + 'static) -> Response {
+    let rest = stream::unfold(Box::pin(messages), |mut messages| async {
+        let next = timeout(KEEP_ALIVE, messages.next()).await;
+        Some((next.map_or_else(|_| Some(keep_alive()), |message| message.map(sse::event))?, messages))
+    });
+    let parts = |mut rope: Rope| {
+        stream::iter(std::iter::from_fn(move || rope.pop()).map(|part| Ok(Frame::data(part))))
+    };
+    let mut response = Response::new(Either::Right(StreamBody::new(
+        stream::iter([first]).chain(rest).flat_map(parts).boxed(),
+    )));
+    let no_buffering = HeaderName::from_static("x-accel-buffering");
+    let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache"), (no_buffering, "no")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+pub fn keep_alive() -> Rope {
+    Bytes::from_static(sse::KEEP_ALIVE.as_bytes()).into()
+}
+
+/// Holds the status line until the first message, since a modern error may need a status of its own.
+pub async fn answer(mut replies: Replies, takes_json: bool, takes_events: bool) -> Response {
+    if replies.is_none() {
+        return empty(StatusCode::ACCEPTED);
+    }
+    let first = loop {
+        match timeout(KEEP_ALIVE, replies.next()).await {
+            Ok(Some(Out::Last(message, status))) if takes_json || !status.is_success() => {
+                return json(message, status);
+            }
+            Ok(None) if !takes_events => return empty(StatusCode::ACCEPTED),
+            Ok(Some(out)) if takes_events => break sse::event(out.into_message()),
+            Ok(None) | Err(_) if takes_events => break keep_alive(),
+            _ => {}
+        }
+    };
+    events(first, replies.map(Out::into_message))
+}

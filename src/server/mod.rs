@@ -1,0 +1,107 @@
+//! The agents' side: HTTP and stdio, an adapter for each era, and the dispatch that they share.
+
+mod accept;
+mod cancels;
+mod changes;
+mod dispatch;
+pub mod http;
+mod legacy;
+mod listen;
+mod modern;
+mod parked;
+mod replies;
+mod routing;
+mod session;
+mod session_id;
+mod sessions;
+pub mod stdio;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ::http::HeaderMap;
+use bytes::Bytes;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::call::budget::Budget;
+use crate::call::{Agent, Sink};
+use crate::config;
+use crate::credentials::KeyId;
+use crate::gateway::Gateway;
+use crate::wire::{Method, Object};
+
+/// How long calls that are cut short at shutdown get to report it.
+const ABORTING: Duration = Duration::from_millis(500);
+
+pub struct Server {
+    gateway: Arc<Gateway>,
+    settings: config::Server,
+    budget: Budget,
+    parked: parked::Parking,
+    /// Each running request holds a token of it.
+    running: TaskTracker,
+    draining: CancellationToken,
+    aborted: CancellationToken,
+}
+
+/// Where a message came from.
+#[derive(Debug, Clone, Default)]
+struct Origin {
+    /// `None` on stdio.
+    headers: Option<HeaderMap>,
+    peer: Option<SocketAddr>,
+    /// Whether the agent takes only the response, and nothing before it.
+    json_only: bool,
+}
+
+/// An agent's request, past the checks of its era.
+struct Inbound {
+    id: Bytes,
+    method: Method,
+    /// Without `_meta`.
+    params: Object,
+    meta: Object,
+    agent: Agent,
+    session: Option<Arc<session::Session>>,
+    origin: Origin,
+    bound_to: Option<KeyId>,
+    sink: Sink,
+}
+
+pub struct Drained {
+    pub finished: usize,
+    pub aborted: usize,
+}
+
+impl Server {
+    pub fn new(gateway: Arc<Gateway>, budget: Budget) -> Arc<Self> {
+        Arc::new(Self {
+            settings: gateway.config().server.clone(),
+            gateway,
+            budget,
+            parked: parked::Parking::default(),
+            running: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            aborted: CancellationToken::new(),
+        })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !self.draining.is_cancelled() && self.gateway.snapshot().ready
+    }
+
+    /// Refuses new requests, ends idle streams, and gives running requests `drainTimeout` to finish.
+    pub async fn drain(&self) -> Drained {
+        self.draining.cancel();
+        self.running.close();
+        let at_first = self.running.len();
+        let _ = timeout(self.settings.drain_timeout, self.running.wait()).await;
+        let aborted = self.running.len();
+        self.aborted.cancel();
+        let _ = timeout(ABORTING, self.running.wait()).await;
+        Drained { finished: at_first.saturating_sub(aborted), aborted }
+    }
+}

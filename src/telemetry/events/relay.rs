@@ -1,0 +1,57 @@
+//! Events about what providers say beside their answers, and about what could not be relayed.
+
+events! {
+    /// A child wrote a line to stderr, or something other than JSON-RPC to stdout.
+    ProviderStderr<'a>: Info, "provider.stderr", "Output from upstream child" {
+        provider_id: &'a str,
+        stream: &'a str,
+        line: &'a str,
+    }
+
+    /// A child ended by itself. It is started again.
+    ProviderExited<'a>: Warn, "provider.exited", "Upstream child exited" {
+        provider_id: &'a str,
+        error: &'a str,
+    }
+
+    /// A provider's own log message, when `--server-log-level` asks for them.
+    ProviderLog<'a>: Info, "provider.log", "Log message from upstream provider" {
+        provider_id: &'a str,
+        level: &'a str,
+        logger: Option<&'a str>,
+        data: Option<super::Arguments<'a>>,
+    }
+
+    /// One step in connecting to a provider.
+    ProviderStep<'a>: Debug, "provider.step", "Connecting to upstream provider" {
+        provider_id: &'a str,
+        step: &'a str,
+        detail: Option<&'a str>,
+    }
+
+    /// A provider sent a message that umcp could not read or could not deliver.
+    MessageSkipped<'a>: Warn, "provider.message_skipped", "Skipped a message from upstream provider" {
+        provider_id: &'a str,
+        reason: &'a str,
+    }
+
+    /// One of a provider's lists could not be read to its end.
+    ListIncomplete<'a>: Warn, "list.incomplete", "Upstream list is incomplete" {
+        provider_id: &'a str,
+        method: &'a str,
+        reason: &'a str,
+    }
+
+    /// A tool, prompt or resource has a malformed definition, and is left out.
+    DefinitionDropped<'a>: Warn, "definition.dropped", "Dropped a malformed definition" {
+        provider_id: &'a str,
+        method: &'a str,
+        upstream_name: Option<&'a str>,
+        reason: &'a str,
+    }
+
+    /// An agent does not read a stream that a shared source feeds, and loses notifications beyond `backlog`.
+    NotificationsDropped: Warn, "agent.too_slow", "Dropping notifications for a slow agent" {
+        backlog: usize,
+    }
+}

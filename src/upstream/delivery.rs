@@ -1,0 +1,190 @@
+//! What happens to each message that an upstream sends.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::inbox::Addressee;
+use super::link::Link;
+use crate::call::{CallError, Frame, Sink};
+use crate::telemetry::events::{Arguments, ProviderLog};
+use crate::telemetry::redact;
+use crate::wire::message::{self, Malformed, Parsed};
+use crate::wire::{LogLevel, Message, Object, RpcError, code, json, lines, meta};
+
+/// How many questions of one upstream session may be open at once.
+const MAX_QUESTIONS: usize = 256;
+
+/// Reads what an upstream sent, with every secret that umcp holds taken out.
+pub fn read(text: &Bytes) -> smallvec::SmallVec<[Result<Message, Malformed>; 1]> {
+    let parsed = message::parse(text).and_then(|parsed| {
+        let scrubbed = redact::scrub_json(text.clone());
+        if std::ptr::eq(&*scrubbed, &**text) { Ok(parsed) } else { message::parse(&scrubbed) }
+    });
+    match parsed {
+        Ok(Parsed::One(message)) => [Ok(message)].into(),
+        Ok(Parsed::Batch(messages)) => messages.into(),
+        Err(Malformed { id, error }) => {
+            let (head, tail) = lines::ends(text);
+            [Err(Malformed { id: id.or_else(|| message::id_at_ends(&head, &tail)), error })].into()
+        }
+    }
+}
+
+/// An id or a token that umcp gave out. Some servers return a number as a string.
+pub fn own_id(value: &[u8]) -> Option<u64> {
+    json::integer(value).or_else(|| json::string(value)?.parse().ok())
+}
+
+impl Link {
+    /// Takes text from a stream that belongs to no one request. False if it was not JSON-RPC at all.
+    pub async fn receive(self: &Arc<Self>, text: &Bytes) -> bool {
+        let mut understood = true;
+        for message in read(text) {
+            match message {
+                Ok(message) => self.deliver(message, None).await,
+                // A child's own JSON log may have an `id` too, so it must look like a response to fail a call.
+                Err(Malformed { id: Some(id), error }) if is_meant_as_response(text) => {
+                    self.settle(&id, Err(CallError::Unreadable(error.message().into())));
+                }
+                Err(_) => understood = false,
+            }
+        }
+        understood
+    }
+
+    pub fn settle(&self, id: &[u8], outcome: super::inbox::Outcome) {
+        if let Some(id) = own_id(id) {
+            self.inbox.settle(id, outcome);
+        }
+    }
+
+    /// `tied` is the id and the sink of the request on whose own stream the message came.
+    pub async fn deliver(self: &Arc<Self>, message: Message, tied: Option<(u64, &Sink)>) {
+        match message {
+            Message::Response { id: Some(id), outcome } => self.settle(&id, Ok(outcome)),
+            Message::Response { id: None, outcome } => {
+                self.skipped(
+                    &outcome.map_or_else(|error| error.to_string(), |_| "a result with no id".into()),
+                );
+            }
+            Message::Request { id, method, params } => {
+                self.answer(id, method, params, tied.map(|(_, sink)| sink))
+            }
+            Message::Notification { method, mut params } => {
+                self.publish_task_ids(&mut params, method.starts_with("notifications/tasks"));
+                self.notified(method, params, tied).await;
+            }
+        }
+    }
+
+    async fn notified(&self, method: String, params: Object, tied: Option<(u64, &Sink)>) {
+        let (request, frame) = match method.as_str() {
+            "notifications/progress" => {
+                let token = params.get(meta::PROGRESS_TOKEN).and_then(|token| own_id(token));
+                let ours = token.filter(|token| tied.is_none_or(|(id, _)| id == *token));
+                if ours.is_none() || params.get("progress").is_none() {
+                    return;
+                }
+                (ours, Frame::Progress(params))
+            }
+            "notifications/message" => {
+                self.report_log(&params);
+                (None, Frame::Log(params))
+            }
+            "notifications/cancelled" => return self.cancelled(&params),
+            "notifications/tools/list_changed"
+            | "notifications/prompts/list_changed"
+            | "notifications/resources/list_changed" => return self.home.doubt.notify_one(),
+            "notifications/resources/updated" if !self.is_modern() => {
+                return self.inbox.watchers.updated(params).await;
+            }
+            _ => {
+                let listen = params.object("_meta").and_then(|all| own_id(all.get(meta::SUBSCRIPTION_ID)?));
+                (listen, Frame::Notice { method, params })
+            }
+        };
+        if let Some((_, sink)) = tied {
+            return sink.send(frame).await;
+        }
+        let sink = request.map_or_else(|| self.sink_for(self.inbox.addressee()), |id| self.inbox.sink_of(id));
+        if let Some(sink) = sink {
+            sink.offer(frame).await;
+        }
+    }
+
+    fn sink_for(&self, addressee: Addressee) -> Option<Sink> {
+        match addressee {
+            Addressee::Call(sink) => Some(sink),
+            Addressee::Nobody => self.owner().map(|agent| agent.outbox.clone()),
+            Addressee::Unclear => None,
+        }
+    }
+
+    fn cancelled(&self, params: &Object) {
+        let Some(id) = params.get("requestId") else { return };
+        if self.is_modern() {
+            // This is how a child may end a `subscriptions/listen`.
+            self.settle(id, Err(CallError::Disconnected("the upstream cancelled the request".into())));
+        } else {
+            self.inbox.questions.lock().remove(id);
+        }
+    }
+
+    fn report_log(&self, params: &Object) {
+        let level = params.get("level").and_then(|level| LogLevel::parse(level));
+        if self.home.env.log_level.is_some_and(|wanted| level.is_none_or(|level| level >= wanted)) {
+            let (level, logger) = (params.text("level").unwrap_or_default(), params.text("logger"));
+            let data = params.get("data").map(|data| Arguments(data));
+            ProviderLog { provider_id: self.provider_id(), level: &level, logger: logger.as_deref(), data }
+                .emit();
+        }
+    }
+
+    /// Has a request of the upstream answered, in the background so that its stream is read on.
+    fn answer(self: &Arc<Self>, id: Bytes, method: String, mut params: Object, tied: Option<&Sink>) {
+        let mut questions = self.inbox.questions.lock();
+        if questions.len() >= MAX_QUESTIONS {
+            return self.skipped(&format!("more than {MAX_QUESTIONS} of its requests are unanswered"));
+        }
+        self.publish_task_ids(&mut params, false);
+        let (link, key, tied, suspects) = (self.clone(), id.clone(), tied.cloned(), self.inbox.suspects());
+        let ask = async move {
+            let outcome = match (method.as_str(), tied) {
+                ("ping", _) => Ok(Object::new()),
+                (_, Some(sink)) => link.ask(Addressee::Call(sink), &method, params).await,
+                (_, None) => link.ask(link.inbox.asker(&suspects).await, &method, params).await,
+            };
+            link.tell_soon(message::response(Some(&id), outcome.as_ref()));
+            link.inbox.questions.lock().remove(&id);
+        };
+        questions.insert(key, AbortOnDropHandle::new(tokio::spawn(ask)));
+    }
+
+    async fn ask(&self, addressee: Addressee, method: &str, params: Object) -> Result<Object, RpcError> {
+        let why = match addressee {
+            Addressee::Unclear => {
+                self.skipped(
+                    "a question came while several agents had calls running; calls of those tools take turns from \
+                     now on, and `isolation: \"session\"` avoids this",
+                );
+                "umcp cannot tell which agent this request is for, as several have calls running: try again"
+            }
+            Addressee::Call(_) | Addressee::Nobody => {
+                "no agent is attached to this session to answer the request"
+            }
+        };
+        let sink = self.sink_for(addressee).ok_or_else(|| RpcError::new(code::INTERNAL_ERROR, why))?;
+        self.inbox.knows_roots.fetch_or(method == "roots/list", Ordering::Relaxed);
+        let mut answer = sink.ask(method, params, self.home.env.question_timeout).await?;
+        answer.edit("_meta", super::tasks::restore_related_task);
+        Ok(answer)
+    }
+}
+
+fn is_meant_as_response(text: &[u8]) -> bool {
+    let has = |word: &str| memchr::memmem::find(text, word.as_bytes()).is_some();
+    has("\"jsonrpc\"") && (has("\"result\"") || has("\"error\""))
+}

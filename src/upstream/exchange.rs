@@ -1,0 +1,118 @@
+//! One request to an upstream, from its sending to its response.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use tokio::sync::oneshot;
+
+use super::inbox::{Caller, Outcome};
+use super::link::{Link, Transport};
+use crate::call::{CallError, Headers};
+use crate::telemetry::CallContext;
+use crate::wire::headers::{METHOD, NAME, VERSION};
+use crate::wire::{self, Abilities, Method, Object, Rope, Version, Writer, message, meta};
+
+/// A request that is ready to go.
+pub struct Outgoing<'a> {
+    pub id: u64,
+    pub method: Method,
+    pub body: Rope,
+    pub headers: HeaderMap,
+    /// Who gets what the upstream says before it answers.
+    pub caller: Option<Caller>,
+    pub forwarded: &'a Headers,
+    pub context: Option<&'a CallContext>,
+}
+
+impl Link {
+    /// Sends the request once and waits for its response. Dropping the future cancels it upstream.
+    pub async fn exchange(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Result<Object, CallError> {
+        let (id, method) = (outgoing.id, outgoing.method);
+        let mut guard = Guard { link: self, id, method, settled: false };
+        let outcome = match &self.transport {
+            Transport::Http(_) => {
+                self.inbox.expect(id, outgoing.caller.clone(), None);
+                self.exchange_over_http(outgoing).await
+            }
+            Transport::Sse(_) | Transport::Stdio(_) => self.exchange_through_inbox(outgoing).await,
+        };
+        guard.settled = true;
+        outcome?.map_err(|error| CallError::Rpc { method, error })
+    }
+
+    async fn exchange_through_inbox(&self, outgoing: Outgoing<'_>) -> Outcome {
+        let (reply, answer) = oneshot::channel();
+        self.inbox.expect(outgoing.id, outgoing.caller, Some(reply));
+        // Checked after the entry is made, so that a link which closes now either fails it or is seen closed.
+        if self.closed.is_cancelled() {
+            return Err(CallError::SessionLost);
+        }
+        Box::pin(self.tell(outgoing.body)).await?;
+        answer.await.unwrap_or(Err(CallError::Cancelled))
+    }
+
+    /// A request of umcp's own, in the link's era.
+    pub async fn request(self: &Arc<Self>, method: Method, params: &Object) -> Result<Object, CallError> {
+        Box::pin(self.exchange(self.own_request(method, params))).await
+    }
+
+    pub fn own_request(&self, method: Method, params: &Object) -> Outgoing<'_> {
+        let (id, mut headers) = (self.next_id(), HeaderMap::new());
+        let modern = self.is_modern() || method == Method::Discover;
+        let body = message::compose(Some(id), method.as_str(), |writer| {
+            params.write_members(writer);
+            if modern {
+                // Servers list some tools only to a client that can answer their questions.
+                let capabilities = Abilities::ALL.declared().with_tasks();
+                write_modern_meta(writer.raw(r#""_meta":{"#), &capabilities.text, None);
+                writer.close("},");
+            }
+        });
+        if modern {
+            set_modern_headers(method, params, &mut headers);
+        }
+        Outgoing {
+            id,
+            method,
+            body,
+            headers,
+            caller: None,
+            forwarded: &self.tenancy.forwarded,
+            context: None,
+        }
+    }
+}
+
+/// Writes the members of `_meta` that every modern request has.
+pub fn write_modern_meta(writer: &mut Writer, capabilities: &[u8], info: Option<&[u8]>) {
+    writer.key(meta::VERSION).json(Version::MODERN.as_str()).raw(",");
+    writer.key(meta::CAPABILITIES).raw(capabilities).raw(",");
+    writer.key(meta::CLIENT_INFO).raw(info.unwrap_or(meta::IDENTITY.as_bytes())).raw(",");
+}
+
+pub fn set_modern_headers(method: Method, params: &Object, headers: &mut HeaderMap) {
+    headers.insert(VERSION, http::HeaderValue::from_static(Version::MODERN.as_str()));
+    headers.insert(METHOD, http::HeaderValue::from_static(method.as_str()));
+    if let Some(subject) = method.subject().and_then(|key| params.text(key)) {
+        headers.insert(NAME, wire::headers::encode(&subject));
+    }
+}
+
+struct Guard<'a> {
+    link: &'a Arc<Link>,
+    id: u64,
+    method: Method,
+    settled: bool,
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        self.link.inbox.forget(self.id, self.settled);
+        // A modern upstream on HTTP sees its stream close, and a handshake cannot be cancelled.
+        let told = self.link.is_modern() && self.link.is_http();
+        let handshake = matches!(self.method, Method::Initialize | Method::Discover);
+        if !(self.settled || told || handshake || self.link.closed.is_cancelled()) {
+            self.link.tell_soon(message::cancellation(self.id));
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Opens a session: finds out which era and transport an upstream speaks, and settles a version.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::Home;
+use super::link::{Link, Owned, Session, Tenancy, Transport};
+use super::transport::http::Http;
+use super::transport::{sse, stdio};
+use crate::call::CallError;
+use crate::catalog::ServerInfo;
+use crate::config::{self, Protocol};
+use crate::wire::{Capabilities, Method, Object, Version, code, encode, message, meta};
+
+const HTTP_TIMEOUT: Duration = Duration::from_secs(15);
+/// A child may be downloading itself.
+const STDIO_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a child's silence after the probe lasts before it is also sent `initialize`.
+const PROBE_SILENCE: Duration = Duration::from_secs(3);
+/// How long a server that refused streamable HTTP gets to prove that it speaks HTTP+SSE.
+const SSE_GUESS_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Learned {
+    pub server: Arc<ServerInfo>,
+    pub transport: config::Transport,
+    pub requested: Version,
+}
+
+/// What a legacy upstream is told of its client.
+#[derive(Clone)]
+pub struct Client {
+    pub capabilities: Capabilities,
+    pub info: Option<bytes::Bytes>,
+    pub version: Version,
+}
+
+struct Handshake<'a> {
+    home: &'a Arc<Home>,
+    tenancy: &'a Tenancy,
+    client: &'a Client,
+}
+
+type Opened = (Owned, ServerInfo);
+
+pub async fn open(home: &Arc<Home>, tenancy: &Tenancy, client: &Client) -> Result<Arc<Session>, CallError> {
+    let after = if home.is_stdio() { STDIO_TIMEOUT } else { HTTP_TIMEOUT };
+    let setting = match home.config.transport {
+        config::Transport::Sse => "the handshake, which begins with the `endpoint` event",
+        config::Transport::StreamableHttp | config::Transport::Stdio => "the handshake",
+    };
+    let opened = timeout(after, Handshake { home, tenancy, client }.run()).await;
+    let (owned, server) = opened.unwrap_or(Err(CallError::Timeout { setting, after }))?;
+    let transport = match owned.0.transport {
+        Transport::Http(_) => config::Transport::StreamableHttp,
+        Transport::Sse(_) => config::Transport::Sse,
+        Transport::Stdio(_) => config::Transport::Stdio,
+    };
+    let probed = home.config.protocol != Protocol::Legacy && home.config.transport != config::Transport::Sse;
+    let (server, requested) = (Arc::new(server), if probed { Version::MODERN } else { Version::LEGACY });
+    home.step("session opened", Some(server.version.as_str()));
+    *home.learned.lock() = Some(Learned { server: server.clone(), transport, requested });
+    Ok(Session::new(owned, server))
+}
+
+/// A modern upstream on HTTP needs no handshake once its era is known.
+pub fn stateless(home: &Arc<Home>, tenancy: &Tenancy, server: Arc<ServerInfo>) -> Arc<Session> {
+    Session::new(Owned(Link::new(home, tenancy, Transport::Http(Http::default()))), server)
+}
+
+impl Handshake<'_> {
+    async fn run(&self) -> Result<Opened, CallError> {
+        let config = &self.home.config;
+        let learned = self.home.learned.lock().clone();
+        if let Some(learned) = learned.filter(|learned| !learned.server.version.is_modern()) {
+            match self.legacy(learned.transport).await {
+                // It may have been replaced by a server of the other era.
+                Err(error) if is_rejection(&error) => *self.home.learned.lock() = None,
+                opened => return opened,
+            }
+        }
+        match (config.transport, config.protocol) {
+            (config::Transport::Sse, _) | (config::Transport::Stdio, Protocol::Legacy) => {
+                self.legacy(config.transport).await
+            }
+            (config::Transport::StreamableHttp, Protocol::Legacy) => self.legacy_over_http().await,
+            (transport, Protocol::Modern) => {
+                let owned = self.connect(transport).await?;
+                let server = self.discover(&owned.0).await?;
+                Ok((owned, server))
+            }
+            (config::Transport::StreamableHttp, Protocol::Auto) => self.probe_http().await,
+            (config::Transport::Stdio, Protocol::Auto) => self.probe_child().await,
+        }
+    }
+
+    async fn connect(&self, transport: config::Transport) -> Result<Owned, CallError> {
+        match transport {
+            config::Transport::StreamableHttp => {
+                Ok(Owned(Link::new(self.home, self.tenancy, Transport::Http(Http::default()))))
+            }
+            config::Transport::Sse => sse::connect(self.home, self.tenancy).await,
+            config::Transport::Stdio => stdio::start(self.home, self.tenancy),
+        }
+    }
+
+    async fn probe_http(&self) -> Result<Opened, CallError> {
+        let owned = self.connect(config::Transport::StreamableHttp).await?;
+        match self.discover(&owned.0).await {
+            Ok(server) => Ok((owned, server)),
+            // Some legacy servers answer 500 to a request outside a session, and `initialize` costs nothing to try.
+            Err(error)
+                if is_rejection(&error)
+                    || matches!(error, CallError::Status { status, .. } if status == 500) =>
+            {
+                self.home.step("falling back to initialize", Some(&error.to_string()));
+                self.legacy_over_http().await
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn legacy_over_http(&self) -> Result<Opened, CallError> {
+        let error = match self.legacy(config::Transport::StreamableHttp).await {
+            Err(error @ CallError::Status { status, .. }) if matches!(status.as_u16(), 400 | 404 | 405) => {
+                error
+            }
+            opened => return opened,
+        };
+        self.home.step("falling back to HTTP+SSE", Some(&error.to_string()));
+        match timeout(SSE_GUESS_TIMEOUT, self.connect(config::Transport::Sse)).await {
+            Ok(Ok(owned)) => self.initialize(&owned.0).await.map(|server| (owned, server)),
+            Ok(Err(refused @ CallError::Refused(_))) => Err(refused),
+            Ok(Err(_)) | Err(_) => Err(error),
+        }
+    }
+
+    async fn probe_child(&self) -> Result<Opened, CallError> {
+        let owned = self.connect(config::Transport::Stdio).await?;
+        let link = owned.0.clone();
+        let mut probe = pin!(self.discover(&link));
+        let server = match timeout(PROBE_SILENCE, &mut probe).await {
+            Ok(Ok(server)) => Ok(server),
+            Ok(Err(_)) => self.initialize(&link).await,
+            // The child ignores the probe, or is still starting and will answer both in order.
+            Err(_) => match self.initialize(&link).await {
+                Err(error) => timeout(PROBE_SILENCE, probe).await.ok().and_then(Result::ok).ok_or(error),
+                server => server,
+            },
+        };
+        match server {
+            Err(_) if link.closed.is_cancelled() => {
+                self.home.step("the child ended at the probe; starting it again for initialize", None);
+                self.legacy(config::Transport::Stdio).await
+            }
+            server => Ok((owned, server?)),
+        }
+    }
+
+    async fn legacy(&self, transport: config::Transport) -> Result<Opened, CallError> {
+        let owned = self.connect(transport).await?;
+        let server = self.initialize(&owned.0).await?;
+        Ok((owned, server))
+    }
+
+    async fn discover(&self, link: &Arc<Link>) -> Result<ServerInfo, CallError> {
+        self.home.step("sending server/discover", None);
+        let result = match link.request(Method::Discover, &Object::new()).await {
+            // A server that names our version among those it supports gets a second try.
+            Err(CallError::Rpc { error, .. })
+                if error.code() == code::UNSUPPORTED_VERSION && offers_modern(&error.data(), "supported") =>
+            {
+                link.request(Method::Discover, &Object::new()).await
+            }
+            result => result,
+        }?;
+        if !offers_modern(&result, "supportedVersions") {
+            return Err(CallError::Unreadable(format!(
+                "server/discover does not offer {}",
+                Version::MODERN.as_str()
+            )));
+        }
+        Ok(ServerInfo::new(Version::MODERN, &result))
+    }
+
+    async fn initialize(&self, link: &Arc<Link>) -> Result<ServerInfo, CallError> {
+        self.home.step("sending initialize", None);
+        let params = Object::of(&json!({ "protocolVersion": self.client.version.as_str() }))
+            .with("capabilities", self.client.capabilities.text.clone())
+            .with("clientInfo", self.client.info.clone().unwrap_or(meta::IDENTITY.into()));
+        let result = link.request(Method::Initialize, &params).await?;
+        let named = result.text("protocolVersion").unwrap_or_default();
+        let Some(version) = Version::parse(&*named).filter(|version| !version.is_modern()) else {
+            return Err(CallError::Unreadable(format!(
+                "initialize names the protocol version {named:?}, unknown to umcp"
+            )));
+        };
+        let _ = link.version.set(version);
+        link.tell(message::notification("notifications/initialized", &Object::new())).await?;
+        Ok(ServerInfo::new(version, &result))
+    }
+}
+
+fn offers_modern(object: &Object, key: &str) -> bool {
+    object.array(key).is_some_and(|versions| versions.contains(&encode(Version::MODERN.as_str())))
+}
+
+/// Whether the upstream took the request and did not like it. Refused access and network faults say nothing of its era.
+fn is_rejection(error: &CallError) -> bool {
+    match error {
+        CallError::Status { status, .. } => {
+            status.is_client_error() && !matches!(status.as_u16(), 401 | 402 | 403 | 407 | 408 | 429)
+        }
+        CallError::Rpc { .. } => true,
+        CallError::Unreadable(_) | CallError::Disconnected(_) | CallError::SessionLost => true,
+        _ => false,
+    }
+}

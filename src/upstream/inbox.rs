@@ -1,0 +1,203 @@
+//! Keeps the requests that are open on a link, to tell whose each arriving message is.
+
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::subscriptions::Watchers;
+use crate::call::{CallError, Sink};
+use crate::wire::{Object, RpcError};
+
+/// How long a question waits for the other agents' calls to end, so that only its own is left.
+const ELIMINATION: Duration = Duration::from_secs(30);
+/// For this long after a call was given up, a question may still be that call's.
+const CROSSING: Duration = Duration::from_secs(1);
+
+pub type Outcome = Result<Result<Object, RpcError>, CallError>;
+
+/// Calls of one party may get each other's questions and logs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Party {
+    Session(u64),
+    /// A modern agent's call, by its id on the link.
+    Call(u64),
+    /// A subscription, which asks nothing.
+    Listener,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub party: Party,
+    pub sink: Sink,
+    /// The upstream's name for the tool or prompt.
+    pub name: Option<Arc<str>>,
+}
+
+struct Open {
+    caller: Option<Caller>,
+    reply: Option<oneshot::Sender<Outcome>>,
+}
+
+#[derive(Default)]
+struct State {
+    open: HashMap<u64, Open>,
+    given_up: Option<(Instant, Party)>,
+    /// How many questions wait for elimination.
+    undecided: usize,
+    /// The tools that have asked questions, or may have.
+    askers: HashSet<Arc<str>>,
+}
+
+/// Whom a message belongs to that the transport does not tie to a request.
+pub enum Addressee {
+    Call(Sink),
+    /// No call is running.
+    Nobody,
+    Unclear,
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    state: Mutex<State>,
+    ended: Notify,
+    /// Calls of tools that ask questions take turns on a link that several agents share.
+    turn: tokio::sync::Mutex<()>,
+    /// The tasks that put the upstream's questions to an agent, by the upstream's id.
+    pub questions: Mutex<HashMap<Bytes, AbortOnDropHandle<()>>>,
+    /// Whether the upstream has asked for roots, which it may then keep.
+    pub knows_roots: AtomicBool,
+    pub watchers: Watchers,
+}
+
+impl Inbox {
+    pub fn expect(&self, id: u64, caller: Option<Caller>, reply: Option<oneshot::Sender<Outcome>>) {
+        self.state.lock().open.insert(id, Open { caller, reply });
+    }
+
+    pub fn forget(&self, id: u64, settled: bool) {
+        let mut state = self.state.lock();
+        let party = state.open.remove(&id).and_then(|open| open.caller).map(|caller| caller.party);
+        if let Some(party) = party.filter(|party| !settled && *party != Party::Listener) {
+            state.given_up = Some((Instant::now(), party));
+        }
+        if state.undecided > 0 {
+            self.ended.notify_waiters();
+        }
+    }
+
+    pub fn settle(&self, id: u64, outcome: Outcome) {
+        let mut state = self.state.lock();
+        let Some(reply) = state.open.get_mut(&id).and_then(|open| open.reply.take()) else { return };
+        // What the upstream says from here on is not this call's.
+        state.open.remove(&id);
+        drop(state);
+        let _ = reply.send(outcome);
+    }
+
+    pub fn fail_all(&self, error: CallError) {
+        let waiting: Vec<_> =
+            self.state.lock().open.values_mut().filter_map(|open| open.reply.take()).collect();
+        for reply in waiting {
+            let _ = reply.send(Err(error.clone()));
+        }
+    }
+
+    pub fn sink_of(&self, id: u64) -> Option<Sink> {
+        Some(self.state.lock().open.get(&id)?.caller.as_ref()?.sink.clone())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state.lock().callers().next().is_none()
+    }
+
+    pub fn addressee(&self) -> Addressee {
+        let state = self.state.lock();
+        let mut callers = state.callers();
+        match callers.next() {
+            None => Addressee::Nobody,
+            Some((_, first))
+                if callers.all(|(_, other)| other.party == first.party) && state.clears(first.party) =>
+            {
+                Addressee::Call(first.sink.clone())
+            }
+            Some(_) => Addressee::Unclear,
+        }
+    }
+
+    /// The calls that a message arriving now may belong to.
+    pub fn suspects(&self) -> Vec<(u64, Caller)> {
+        self.state.lock().callers().map(|(id, caller)| (id, caller.clone())).collect()
+    }
+
+    /// Finds the asker of a question. Its call cannot end before the answer, so when several agents have calls
+    /// running, it is the one that is left.
+    pub async fn asker(&self, suspects: &[(u64, Caller)]) -> Addressee {
+        if suspects.is_empty() {
+            return Addressee::Nobody;
+        }
+        self.state.lock().undecided += 1;
+        let _undecided = Undecided(self);
+        let found = timeout(ELIMINATION, self.eliminate(suspects)).await.ok().flatten();
+        let blamed =
+            suspects.iter().filter(|(_, suspect)| found.is_none_or(|found| found.party == suspect.party));
+        self.state.lock().askers.extend(blamed.filter_map(|(_, suspect)| suspect.name.clone()));
+        found.map_or(Addressee::Unclear, |caller| Addressee::Call(caller.sink.clone()))
+    }
+
+    async fn eliminate<'a>(&self, suspects: &'a [(u64, Caller)]) -> Option<&'a Caller> {
+        loop {
+            let ended = pin!(self.ended.notified());
+            {
+                let state = self.state.lock();
+                let left = || {
+                    suspects.iter().filter(|(id, _)| state.open.contains_key(id)).map(|(_, caller)| caller)
+                };
+                match left().map(|caller| caller.party).collect::<HashSet<_>>().len() {
+                    0 | 1 => return left().next().filter(|caller| state.clears(caller.party)),
+                    // Each of them may be waiting for an answer, so none will end.
+                    parties if parties <= state.undecided => return None,
+                    _ => {}
+                }
+            }
+            ended.await;
+        }
+    }
+
+    /// Waits until no other call of a tool that asks questions is running, if `name` is one.
+    pub async fn turn(&self, name: &str) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let asks = self.state.lock().askers.contains(name);
+        if asks { Some(self.turn.lock().await) } else { None }
+    }
+
+    pub fn told_roots(&self) -> bool {
+        self.knows_roots.load(Ordering::Relaxed)
+    }
+}
+
+impl State {
+    fn callers(&self) -> impl Iterator<Item = (u64, &Caller)> {
+        let callers = self.open.iter().filter_map(|(id, open)| Some((*id, open.caller.as_ref()?)));
+        callers.filter(|(_, caller)| caller.party != Party::Listener)
+    }
+
+    /// Whether no other party has just given up a call.
+    fn clears(&self, party: Party) -> bool {
+        self.given_up.is_none_or(|(when, other)| other == party || when.elapsed() > CROSSING)
+    }
+}
+
+struct Undecided<'a>(&'a Inbox);
+
+impl Drop for Undecided<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().undecided -= 1;
+    }
+}

@@ -1,0 +1,168 @@
+//! The way to one upstream session, over any transport, and the session that owns it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Home;
+use super::inbox::Inbox;
+use super::transport::http::Http;
+use crate::call::{AgentSession, CallError, Headers};
+use crate::catalog::ServerInfo;
+use crate::credentials::Key;
+use crate::net;
+use crate::telemetry::events::MessageSkipped;
+use crate::wire::{LogLevel, Rope, Version};
+
+/// How long a message that needs no answer may take to be accepted.
+const ERRAND_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the last messages and the DELETE of a closing session may take, each.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub enum Transport {
+    /// Each request has a response stream of its own.
+    Http(Http),
+    /// HTTP+SSE: messages are posted to the endpoint that the one stream names.
+    Sse(OnceLock<net::Target>),
+    Stdio(mpsc::Sender<Rope>),
+}
+
+/// Whose a link is. It only ever carries this key and these forwarded headers.
+#[derive(Clone)]
+pub struct Tenancy {
+    pub key: Arc<Key>,
+    pub forwarded: Headers,
+    pub agent: Option<Arc<AgentSession>>,
+}
+
+pub struct Link {
+    pub home: Arc<Home>,
+    pub tenancy: Tenancy,
+    pub transport: Transport,
+    /// Set by the handshake.
+    pub version: OnceLock<Version>,
+    pub inbox: Inbox,
+    /// Cancelled when the link can take no new request. It ends the link's background tasks.
+    pub closed: CancellationToken,
+    errands: TaskTracker,
+    last_id: AtomicU64,
+}
+
+impl Link {
+    pub fn new(home: &Arc<Home>, tenancy: &Tenancy, transport: Transport) -> Arc<Self> {
+        Arc::new(Self {
+            home: home.clone(),
+            tenancy: tenancy.clone(),
+            transport,
+            version: OnceLock::new(),
+            inbox: Inbox::default(),
+            closed: CancellationToken::new(),
+            errands: TaskTracker::new(),
+            last_id: AtomicU64::new(0),
+        })
+    }
+
+    pub fn provider_id(&self) -> &Arc<str> {
+        &self.home.config.id
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.version.get().is_some_and(|version| version.is_modern())
+    }
+
+    pub fn is_http(&self) -> bool {
+        matches!(self.transport, Transport::Http(_))
+    }
+
+    /// The agent that messages apart from any call belong to.
+    pub fn owner(&self) -> Option<&Arc<AgentSession>> {
+        self.tenancy
+            .agent
+            .as_ref()
+            .or_else(|| self.home.env.sole_agent.get().filter(|_| self.home.is_stdio()))
+    }
+
+    /// Sends a message whose answer, if it has one, comes through the inbox.
+    pub async fn tell(&self, message: Rope) -> Result<(), CallError> {
+        match &self.transport {
+            Transport::Stdio(stdin) => stdin.send(message).await.map_err(|_| CallError::SessionLost),
+            Transport::Http(_) | Transport::Sse(_) => self.post_for_acceptance(message).await,
+        }
+    }
+
+    /// [`tell`](Self::tell), for a caller that cannot wait.
+    pub fn tell_soon(self: &Arc<Self>, message: Rope) {
+        let link = self.clone();
+        self.errand(async move { link.tell(message).await });
+    }
+
+    /// Runs in the background, and before the session is ended.
+    pub fn errand(&self, errand: impl Future<Output: Send> + Send + 'static) {
+        self.errands.spawn(timeout(ERRAND_TIMEOUT, async { drop(errand.await) }));
+    }
+
+    /// Runs in the background until the link closes.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(task));
+    }
+
+    /// The one stream of the link has ended: requests on it fail with `error`.
+    pub fn fail(&self, error: CallError) {
+        self.closed.cancel();
+        self.inbox.fail_all(error);
+    }
+
+    pub fn skipped(&self, reason: &str) {
+        MessageSkipped { provider_id: self.provider_id(), reason }.emit();
+    }
+}
+
+/// Ends the upstream's session, or its child, when dropped.
+pub struct Owned(pub Arc<Link>);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        let link = self.0.clone();
+        self.0.home.env.closing.spawn(async move {
+            link.errands.close();
+            let _ = timeout(FAREWELL_TIMEOUT, link.errands.wait()).await;
+            link.fail(CallError::Disconnected("the session was closed".into()));
+            link.inbox.questions.lock().clear();
+            let _ = timeout(FAREWELL_TIMEOUT, link.end_http_session()).await;
+        });
+    }
+}
+
+/// A link whose handshake is done. Calls hold it, so it ends after the last of them.
+pub struct Session {
+    pub link: Arc<Link>,
+    pub server: Arc<ServerInfo>,
+    /// What `logging/setLevel` last asked of a legacy upstream.
+    pub log_level: Mutex<Option<LogLevel>>,
+    /// Tells the task that keeps the session to let go of it.
+    pub discarded: Notify,
+    _owned: Owned,
+}
+
+impl Session {
+    pub fn new(owned: Owned, server: Arc<ServerInfo>) -> Arc<Self> {
+        let _ = owned.0.version.set(server.version);
+        Arc::new(Self {
+            link: owned.0.clone(),
+            server,
+            log_level: Mutex::default(),
+            discarded: Notify::new(),
+            _owned: owned,
+        })
+    }
+}

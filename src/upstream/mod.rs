@@ -1,0 +1,175 @@
+//! The providers' side: a supervisor for each, its sessions, the three transports and an adapter for each era.
+
+mod attempts;
+mod backoff;
+mod delivery;
+mod discovery;
+mod exchange;
+mod handshake;
+mod inbox;
+mod legacy;
+mod link;
+mod modern;
+mod relay;
+mod sessions;
+mod streams;
+mod subscriptions;
+mod supervisor;
+mod tasks;
+mod transport;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use attempts::with_key;
+use parking_lot::Mutex;
+pub use supervisor::Status;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+pub use transport::processes::{kill_all_children, reap_orphans};
+
+use crate::call::budget::Budget;
+use crate::call::{AgentSession, CallError};
+use crate::config::{self, Config};
+use crate::credentials::Credentials;
+use crate::net;
+use crate::telemetry::ProviderMetrics;
+use crate::wire::{self, LogLevel};
+
+/// What all providers of a process share.
+pub struct Environment {
+    pub max_message_size: usize,
+    pub max_sessions: usize,
+    pub idle_timeout: Duration,
+    pub question_timeout: Duration,
+    /// From which level on providers' own log messages are written as events.
+    pub log_level: Option<LogLevel>,
+    pub budget: Budget,
+    /// Notified when a provider's [`Status`] changes.
+    pub changed: Notify,
+    /// The closing of sessions and children, which shutdown waits for.
+    pub closing: TaskTracker,
+    /// The session of the only agent there can be, when umcp serves over stdio.
+    pub sole_agent: OnceLock<Arc<AgentSession>>,
+}
+
+impl Environment {
+    pub fn new(config: &Config, budget: Budget) -> Arc<Self> {
+        Arc::new(Self {
+            max_message_size: config.server.max_message_size,
+            max_sessions: config.server.max_sessions,
+            idle_timeout: config.server.session_idle_timeout,
+            question_timeout: config.server.question_timeout,
+            log_level: config.logging.server_level.and_then(|level| LogLevel::parse(&wire::encode(&level))),
+            budget,
+            changed: Notify::new(),
+            closing: TaskTracker::new(),
+            sole_agent: OnceLock::new(),
+        })
+    }
+}
+
+/// What the sessions of one provider need of it.
+struct Home {
+    config: Arc<config::Provider>,
+    env: Arc<Environment>,
+    credentials: Arc<Credentials>,
+    /// `None` for a stdio provider.
+    endpoint: Option<Result<(net::Client, net::Target), net::Error>>,
+    /// The host and port, for spans.
+    address: Option<(Arc<str>, u16)>,
+    /// What the last handshake found, which spares the next one its probe.
+    learned: Mutex<Option<handshake::Learned>>,
+    /// Asks the supervisor to look at the provider again.
+    doubt: Notify,
+}
+
+impl Home {
+    fn endpoint(&self) -> Result<&(net::Client, net::Target), CallError> {
+        let missing = || net::Error::Url("the provider has no url".into());
+        Ok(self.endpoint.as_ref().ok_or_else(missing)?.as_ref().map_err(Clone::clone)?)
+    }
+
+    fn is_stdio(&self) -> bool {
+        self.config.transport == config::Transport::Stdio
+    }
+
+    fn step(&self, step: &str, detail: Option<&str>) {
+        crate::telemetry::events::ProviderStep { provider_id: &self.config.id, step, detail }.emit();
+    }
+}
+
+/// One upstream server. Dropping it closes its sessions and children, each as its last call ends.
+pub struct Provider {
+    sessions: Arc<sessions::Sessions>,
+    status: Arc<Mutex<Status>>,
+    metrics: ProviderMetrics,
+    stopped: CancellationToken,
+}
+
+impl Provider {
+    /// Starts connecting in the background.
+    pub fn start(config: Arc<config::Provider>, env: Arc<Environment>) -> Arc<Self> {
+        let url = config.url.as_ref().filter(|_| config.transport != config::Transport::Stdio);
+        let home = Arc::new(Home {
+            endpoint: url.map(|url| Ok((net::Client::new(&config)?, net::Target::new(url)?))),
+            address: url.and_then(|url| Some((url.host_str()?.into(), url.port_or_known_default()?))),
+            credentials: Credentials::load_lenient(&config),
+            learned: Mutex::default(),
+            doubt: Notify::new(),
+            config,
+            env,
+        });
+        let (metrics, stopped) = (ProviderMetrics::new(&home.config.id), CancellationToken::new());
+        let sessions = sessions::Sessions::new(home.clone(), stopped.clone());
+        let status = Arc::<Mutex<Status>>::default();
+        let supervisor = supervisor::Supervisor::new(sessions.clone(), status.clone(), metrics.clone());
+        tokio::spawn(stopped.clone().run_until_cancelled_owned(supervisor.run()));
+        Arc::new(Self { sessions, status, metrics, stopped })
+    }
+
+    pub fn config(&self) -> &Arc<config::Provider> {
+        &self.sessions.home.config
+    }
+
+    pub fn credentials(&self) -> &Arc<Credentials> {
+        &self.sessions.home.credentials
+    }
+
+    pub fn metrics(&self) -> &ProviderMetrics {
+        &self.metrics
+    }
+
+    pub fn status(&self) -> Status {
+        self.status.lock().clone()
+    }
+
+    /// How much longer its lists count as fresh, if that ends. Stale ones are read again in the background.
+    pub fn freshness_left(&self) -> Option<Duration> {
+        let left = self.status.lock().freshness_left();
+        if left == Some(Duration::ZERO) {
+            self.sessions.home.doubt.notify_one();
+        }
+        left
+    }
+
+    /// Passes `notifications/roots/list_changed` to the sessions that are this agent's.
+    pub fn roots_changed(&self, agent: &AgentSession) {
+        self.sessions.roots_changed(agent);
+    }
+
+    /// Closes its sessions and children although others still hold the provider.
+    pub fn stop(&self) {
+        if !self.stopped.is_cancelled() && self.status.lock().listing.is_some() {
+            crate::telemetry::events::ProviderDisconnected { provider_id: &self.config().id }.emit();
+        }
+        self.stopped.cancel();
+    }
+}
+
+impl Drop for Provider {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

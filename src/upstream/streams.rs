@@ -1,0 +1,151 @@
+//! The stream that a session keeps open for messages apart from any call: a legacy GET, or a modern listen.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::backoff::Backoff;
+use super::inbox::{Caller, Party};
+use super::link::{Link, Session};
+use crate::call::{CallError, Frame, Sink};
+use crate::catalog::ServerInfo;
+use crate::wire::sse::Resume;
+use crate::wire::{Abilities, Method, Object};
+
+/// How long a new session waits for its stream. A server drops what it has no stream for, but may never answer.
+const OPENING: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+
+/// `lists` says whether this is the session that watches the provider's lists.
+pub async fn follow(session: &Session, lists: bool) {
+    let (link, (opened, is_open)) = (session.link.clone(), oneshot::channel());
+    if link.is_modern() {
+        let filter = list_filter(&session.server);
+        if !lists || filter.is_empty() {
+            return;
+        }
+        session.link.spawn(listen_for_lists(link, filter, opened));
+    } else if link.is_http() {
+        session.link.spawn(get(link, lists, opened));
+    } else {
+        return;
+    }
+    let _ = timeout(OPENING, is_open).await;
+}
+
+fn list_filter(server: &ServerInfo) -> Object {
+    let all = [
+        ("tools", "toolsListChanged"),
+        ("prompts", "promptsListChanged"),
+        ("resources", "resourcesListChanged"),
+    ];
+    let offered = all.into_iter().filter(|(capability, _)| server.has(&[capability, "listChanged"]));
+    offered.fold(Object::new(), |filter, (_, key)| filter.with(key, "true"))
+}
+
+/// Whether the upstream has said that it has no such stream, as opposed to failing for now.
+fn is_declined(error: &CallError) -> bool {
+    match error {
+        CallError::Status { status, .. } => {
+            (status.is_client_error() && !matches!(status.as_u16(), 408 | 409 | 429)) || *status == 501
+        }
+        CallError::Rpc { .. } => true,
+        _ => false,
+    }
+}
+
+async fn get(link: Arc<Link>, lists: bool, opened: oneshot::Sender<()>) {
+    let (mut opened, mut backoff, mut resume) = (Some(opened), Backoff::default(), Resume::default());
+    loop {
+        let (began, again) = (Instant::now(), opened.is_none());
+        let stream = link.open_stream(resume.id.as_ref()).await;
+        opened = None;
+        match stream {
+            Ok(mut reader) => {
+                let mut is_stream = true;
+                // Changes may have been missed while there was no stream.
+                let missed = async {
+                    sleep(OPENING).await;
+                    if lists && again {
+                        link.home.doubt.notify_one();
+                    }
+                    std::future::pending().await
+                };
+                let read = async {
+                    while let Ok(Some(event)) = reader.next().await {
+                        if event.is_message() && !link.receive(&event.data).await {
+                            is_stream = reader.is_events();
+                            link.home.step("skipped an event that is not JSON-RPC", None);
+                        }
+                    }
+                };
+                tokio::select! { () = read => {}, () = missed => {} }
+                if !is_stream {
+                    return;
+                }
+                reader.remember(&mut resume);
+            }
+            Err(error) if is_declined(&error) && resume.id.take().is_none() => {
+                // A stream that worked before and is now declined points to a restart.
+                if again {
+                    link.home.doubt.notify_one();
+                }
+                return link.home.step("the upstream offers no GET stream", Some(&error.to_string()));
+            }
+            Err(_) if lists => link.home.doubt.notify_one(),
+            Err(_) => {}
+        }
+        let pause = backoff.after(began.elapsed(), MAX_PAUSE);
+        sleep(resume.retry.map_or(pause, |retry| retry.clamp(pause.min(OPENING), MAX_PAUSE))).await;
+    }
+}
+
+async fn listen_for_lists(link: Arc<Link>, filter: Object, opened: oneshot::Sender<()>) {
+    let (mut opened, mut backoff) = (Some(opened), Backoff::default());
+    loop {
+        let began = Instant::now();
+        // `list_changed` itself is acted on as it is read. The only other frame is the acknowledgement.
+        let ended = link.listen(&filter, &link.tenancy.forwarded, |_| {
+            if opened.take().is_none() {
+                link.home.doubt.notify_one();
+            }
+            async {}
+        });
+        match ended.await {
+            Err(error) if is_declined(&error) => {
+                return link
+                    .home
+                    .step("the upstream declines subscriptions/listen", Some(&error.to_string()));
+            }
+            _ => link.home.doubt.notify_one(),
+        }
+        opened = None;
+        sleep(backoff.after(began.elapsed(), MAX_PAUSE)).await;
+    }
+}
+
+impl Link {
+    /// Holds a `subscriptions/listen` open, and gives each of its notifications to `heard`.
+    pub async fn listen<F: Future<Output = ()>>(
+        self: &Arc<Self>,
+        filter: &Object,
+        forwarded: &crate::call::Headers,
+        mut heard: impl FnMut((String, Object)) -> F,
+    ) -> Result<Object, CallError> {
+        let (sink, mut frames) = Sink::new(Abilities::default());
+        let mut outgoing =
+            self.own_request(Method::Listen, &Object::new().with("notifications", filter.to_bytes()));
+        outgoing.caller = Some(Caller { party: Party::Listener, sink, name: None });
+        outgoing.forwarded = forwarded;
+        let hear = async {
+            while let Some(frame) = frames.recv().await {
+                if let Frame::Notice { method, params } = frame {
+                    heard((method, params)).await;
+                }
+            }
+        };
+        tokio::join!(Box::pin(self.exchange(outgoing)), hear).0
+    }
+}

@@ -1,0 +1,57 @@
+//! Reads the messages of an HTTP response as they arrive, within the size limit and the memory budget.
+
+use crate::call::CallError;
+use crate::call::budget::Claim;
+use crate::net::Response;
+use crate::upstream::Environment;
+use crate::wire::body::Decoder;
+use crate::wire::sse::{Event, Resume};
+
+pub struct Reader<'a> {
+    response: Response,
+    decoder: Decoder,
+    env: &'a Environment,
+    claim: Claim,
+    ended: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(response: Response, env: &'a Environment) -> Self {
+        let length = response.content_length().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+        let decoder = Decoder::new(env.max_message_size, length);
+        Self { response, decoder, env, claim: Claim::default(), ended: false }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Event>, CallError> {
+        let event = loop {
+            if self.ended {
+                break self.decoder.finish();
+            }
+            if let Some(event) = self.decoder.next_event()? {
+                break Some(event);
+            }
+            self.claim.grow(&self.env.budget, self.decoder.buffered()).await;
+            match self.response.chunk().await? {
+                Some(chunk) => self.decoder.push(&chunk),
+                None => self.ended = true,
+            }
+        };
+        Ok(event.map(|Event { kind, data }| Event { kind, data: self.claim.attach(data) }))
+    }
+
+    pub fn is_events(&self) -> bool {
+        self.decoder.resume().is_some()
+    }
+
+    /// Updates `resume` with what the stream has said.
+    pub fn remember(&self, resume: &mut Resume) {
+        if let Some(Resume { id, retry }) = self.decoder.resume() {
+            *resume = Resume { id: id.clone().or(resume.id.take()), retry: retry.or(resume.retry) };
+        }
+    }
+
+    /// Lets the connection be used again.
+    pub fn finish(self) {
+        self.response.finish();
+    }
+}

@@ -1,0 +1,45 @@
+//! HTTP+SSE, the transport of 2024-11-05: one stream brings every message, and its first event says where to post.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::oneshot;
+
+use super::Reader;
+use crate::call::CallError;
+use crate::upstream::Home;
+use crate::upstream::link::{Link, Owned, Tenancy, Transport};
+
+pub async fn connect(home: &Arc<Home>, tenancy: &Tenancy) -> Result<Owned, CallError> {
+    let owned = Owned(Link::new(home, tenancy, Transport::Sse(OnceLock::new())));
+    let (link, (ready, connected)) = (owned.0.clone(), oneshot::channel());
+    owned.0.spawn(async move {
+        let mut reader = match open(&link).await {
+            Ok(reader) => reader,
+            Err(error) => return drop(ready.send(Err(error))),
+        };
+        let _ = ready.send(Ok(()));
+        let error = loop {
+            match reader.next().await {
+                Ok(Some(event)) if !event.is_message() || link.receive(&event.data).await => {}
+                Ok(Some(_)) => link.skipped("an event is not JSON-RPC"),
+                Ok(None) => break CallError::Disconnected("the upstream closed its event stream".into()),
+                Err(error) => break error,
+            }
+        };
+        link.fail(error);
+    });
+    home.step("waiting for the endpoint event", None);
+    connected.await.unwrap_or(Err(CallError::Cancelled)).map(|()| owned)
+}
+
+async fn open(link: &Link) -> Result<Reader<'_>, CallError> {
+    let mut reader = link.open_stream(None).await?;
+    while let Some(event) = reader.next().await? {
+        if let (b"endpoint", Transport::Sse(endpoint)) = (&*event.kind, &link.transport) {
+            // `join` refuses another origin, where the credentials must not go.
+            let _ = endpoint.set(link.home.endpoint()?.1.join(String::from_utf8_lossy(&event.data).trim())?);
+            return Ok(reader);
+        }
+    }
+    Err(CallError::Unreadable("the stream ended without the `endpoint` event of HTTP+SSE".into()))
+}
