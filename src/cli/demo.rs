@@ -19,6 +19,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
+    crate::net::keep_loopback_direct();
     let text = demo::start().await?;
     let config = config::load_text(&text, Format::Jsonc, &args.address.overrides(args.server_log_level))
         .map_err(rejected)?;

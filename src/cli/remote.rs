@@ -37,6 +37,7 @@ impl RemoteFlags {
             None => std::env::var("UMCP_TOKEN").unwrap_or_default(),
         };
         let token = text.trim_start_matches('\u{feff}').trim();
+        crate::net::keep_loopback_direct();
         Ok(Client::new(&self.url, Some(token).filter(|token| !token.is_empty()))?)
     }
 

@@ -18,7 +18,7 @@ pub async fn start() -> std::io::Result<String> {
     let pool = keys.map(|key| serde_json::json!({ "value": key, "prefix": "Bearer " }));
     let providers = serde_json::json!([
         { "name": "math", "url": math },
-        { "name": "notes", "url": notes, "headers": { "Authorization": pool } },
+        { "name": "notes", "url": notes, "protocol": "legacy", "headers": { "Authorization": pool } },
     ]);
     Ok(serde_json::json!({ "categories": { "demo": { "providers": providers } } }).to_string())
 }

@@ -197,6 +197,10 @@ impl Server {
         if !session.version.has_batches() {
             return Replies::error(None, &no_batches(), StatusCode::BAD_REQUEST);
         }
+        if origin.json_only {
+            let error = RpcError::invalid_request("a batch needs Accept to list text/event-stream");
+            return Replies::error(None, &error, StatusCode::NOT_ACCEPTABLE);
+        }
         Replies::batch(batch.into_iter().map(|message| self.accept(message, origin.clone(), session)))
     }
 }

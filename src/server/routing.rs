@@ -55,7 +55,9 @@ pub fn route(
                 Some((Some(kind), it)) if kind == "ref/prompt" => by_name(snapshot, Method::GetPrompt, it)?,
                 Some((Some(kind), it)) if kind == "ref/resource" => by_uri(snapshot, it)?,
                 _ => {
-                    return Err(RpcError::invalid_params("params.ref must be a ref/prompt or a ref/resource"));
+                    return Err(RpcError::invalid_params(
+                        "params.ref must be a ref/prompt or a ref/resource",
+                    ));
                 }
             };
             params.set("ref", reference.unwrap_or_default().to_bytes());

@@ -24,8 +24,8 @@ pub struct Settled {
     pub capabilities: Capabilities,
 }
 
-fn checksum(content: &[u8]) -> impl Iterator<Item = u8> + use<> {
-    digest(&SHA256, content).as_ref()[..4].to_vec().into_iter()
+fn checksum(content: &[u8]) -> [u8; 4] {
+    digest(&SHA256, content).as_ref().first_chunk().copied().unwrap_or_default()
 }
 
 pub fn mint(version: Version, capabilities: &Capabilities) -> String {
@@ -41,7 +41,7 @@ pub fn read(id: &[u8]) -> Option<Settled> {
     let all = URL_SAFE_NO_PAD.decode(Some(id).filter(|id| id.len() <= MAX_LENGTH)?).ok()?;
     let (content, sum) = all.split_last_chunk::<4>()?;
     let (random, rest) =
-        content.strip_prefix(&[FORMAT]).filter(|_| checksum(content).eq(*sum))?.split_first_chunk()?;
+        content.strip_prefix(&[FORMAT]).filter(|_| checksum(content) == *sum)?.split_first_chunk()?;
     let (version, capabilities) = rest.split_first_chunk::<10>()?;
     json::validate(capabilities).ok()?;
     Some(Settled {

@@ -184,7 +184,7 @@ impl Link {
     }
 }
 
-fn is_meant_as_response(text: &[u8]) -> bool {
+pub fn is_meant_as_response(text: &[u8]) -> bool {
     let has = |word: &str| memchr::memmem::find(text, word.as_bytes()).is_some();
     has("\"jsonrpc\"") && (has("\"result\"") || has("\"error\""))
 }

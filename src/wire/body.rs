@@ -78,7 +78,7 @@ impl Decoder {
                 let seen = unbroken.unwrap_or(text.len());
                 let end = memchr::memchr(b'\n', &text[seen..]).map(|end| seen + end);
                 *unbroken = unbroken.filter(|_| end.is_none()).map(|_| text.len());
-                if !end.is_some_and(|end| json::validate(&text[..end]).is_ok()) {
+                if end.is_none_or(|end| json::validate(&text[..end]).is_err()) {
                     return if self.buffered() > self.limit { Err(too_large) } else { Ok(None) };
                 }
                 let mut lines = Lines::new(self.limit);

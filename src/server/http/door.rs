@@ -32,9 +32,7 @@ fn without_port(authority: &str) -> &str {
 }
 
 fn is_loopback(authority: &str) -> bool {
-    let host = without_port(authority);
-    host.eq_ignore_ascii_case("localhost")
-        || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    crate::net::is_loopback(without_port(authority))
 }
 
 impl Door {

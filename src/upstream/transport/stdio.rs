@@ -20,6 +20,7 @@ use crate::call::pipe::{LineReader, write_lines};
 use crate::telemetry::events::{ProviderExited, ProviderStderr};
 use crate::telemetry::redact;
 use crate::upstream::Home;
+use crate::upstream::delivery::is_meant_as_response;
 use crate::upstream::link::{Link, Owned, Tenancy, Transport};
 use crate::wire::lines::Line;
 use crate::wire::sse::TooLarge;
@@ -139,8 +140,11 @@ async fn read_stdout(link: Arc<Link>, stdout: pipe::Receiver) {
             Line::Whole(line) if link.receive(&line).await => {}
             Line::Whole(line) => drop(report(&link, "stdout", &line[..line.len().min(STDERR_LINE)])),
             Line::TooLong { head, tail } => match message::id_at_ends(&head, &tail) {
-                Some(id) => link.settle(&id, Err(TooLarge(limit).into())),
-                None => link.skipped(&TooLarge(limit).to_string()),
+                // A request of the child's has an id too, from its own count.
+                Some(id) if is_meant_as_response(&[head, tail].concat()) => {
+                    link.settle(&id, Err(TooLarge(limit).into()))
+                }
+                _ => link.skipped(&TooLarge(limit).to_string()),
             },
         }
     }
