@@ -33,6 +33,7 @@
 #![allow(dead_code, unused_imports, reason = "each test module uses a part of the harness")]
 
 mod agent;
+mod authority;
 mod collector;
 mod exchange;
 mod folder;
@@ -44,6 +45,7 @@ use std::time::Duration;
 
 pub use Era::{Legacy, Modern};
 pub use agent::Agent;
+pub use authority::Authority;
 pub use collector::{Collector, Span};
 pub use exchange::{Answer, Exchange, fetch, send};
 pub use folder::Folder;

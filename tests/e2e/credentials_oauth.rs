@@ -1,0 +1,260 @@
+//! OAuth towards upstreams: shared renewals, `umcp login` and its token store.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+const STORE: &str = "state/tokens.json";
+
+struct Guarded {
+    upstream: Upstream,
+    authority: Authority,
+    /// Holds the config and the token store for every process of a test.
+    folder: Folder,
+}
+
+impl Guarded {
+    fn new(oauth: Value) -> Self {
+        let (upstream, folder) = (Upstream::http(Legacy), Folder::new());
+        folder.write_config(&config([("a", upstream.provider_with(json!({"oauth": oauth})))]));
+        Self { authority: Authority::guarding(&upstream), upstream, folder }
+    }
+
+    fn by_secret() -> Self {
+        let oauth =
+            json!({"grant": "client_credentials", "clientId": "umcp", "clientSecret": {"file": "secret"}});
+        let guarded = Self::new(oauth);
+        guarded.set_secret("the-first-secret");
+        guarded
+    }
+
+    fn by_login() -> Self {
+        Self::new(json!({"grant": "authorization_code", "tokenStore": STORE}))
+    }
+
+    fn set_secret(&self, secret: &str) {
+        self.folder.write("secret", secret);
+        self.authority.ledger().secret = secret.into();
+    }
+
+    fn launch(&self) -> Launch {
+        Launch::bare().env("UMCP_CONFIG", self.folder.path(Folder::CONFIG).to_str().unwrap()).arg("--debug")
+    }
+
+    async fn serve(&self) -> Umcp {
+        let umcp = self.launch().start().await;
+        umcp.wait_for_event("tool.discovered", json!({})).await;
+        umcp
+    }
+
+    /// `umcp login`, and the address that the browser is sent back to.
+    async fn begin_login(&self) -> (Umcp, String) {
+        let mut login = self.launch().spawn(&["login", "t.a", "--no-browser"]);
+        loop {
+            let line = login.read_stdout().await.expect("an address to visit");
+            if line.starts_with("http") {
+                return (login, self.authority.consent(&line));
+            }
+        }
+    }
+
+    async fn login(&self) {
+        let (mut login, redirect) = self.begin_login().await;
+        login.close_stdin();
+        assert_eq!(fetch("GET", &redirect, &[], "").await.status, 200);
+        assert_eq!(login.exit_code().await, Some(0));
+    }
+
+    fn token_requests(&self) -> usize {
+        self.authority.ledger().requests.len()
+    }
+
+    fn revoke(&self) {
+        self.authority.ledger().live.clear();
+    }
+
+    fn stored(&self) -> String {
+        fs::read_to_string(self.folder.path(STORE)).unwrap()
+    }
+}
+
+async fn echo(agent: &Agent) {
+    assert_eq!(agent.call("t_a_echo", json!({"text": "hi"})).await.text(), "hi");
+}
+
+fn failure(output: &Output) -> String {
+    assert_eq!(output.code, 1, "{output:?}");
+    output.stderr.clone()
+}
+
+#[tokio::test]
+async fn one_renewal_serves_every_waiting_call_even_if_the_first_is_cancelled() {
+    let guarded = Guarded::by_secret();
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Modern).await;
+    guarded.authority.hold_answers(true);
+    guarded.revoke();
+    let first = agent.begin_call("t_a_echo", json!({"text": "never"}));
+    until("the renewal", async || guarded.token_requests() == 2).await;
+    drop(first);
+    let release = async {
+        umcp.wait_for_events("tool_call_start", json!({}), 31).await;
+        assert!(!agent.tools().await.is_empty());
+        guarded.authority.hold_answers(false);
+    };
+    tokio::join!(join_all((0..30).map(|_| echo(&agent))), release);
+    assert_eq!(guarded.token_requests(), 2);
+    assert_eq!(agent.call("t_a_whoami", json!({})).await.text(), "[REDACTED]");
+    assert!(!umcp.log().contains("SECRET-") && !umcp.log().contains("the-first-secret"));
+}
+
+#[tokio::test]
+async fn a_client_secret_rotates_without_a_failed_call_or_a_lost_session() {
+    let guarded = Guarded::by_secret();
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Legacy).await;
+    let session =
+        async || agent.call("t_a_whoami", json!({})).await.result()["structuredContent"]["session"].clone();
+    let before = session().await;
+    guarded.set_secret("the-second-secret");
+    guarded.revoke();
+    assert!(before.is_string());
+    assert_eq!(session().await, before);
+}
+
+#[tokio::test]
+async fn an_authorization_server_that_is_down_costs_calls_only_once_the_token_is_gone() {
+    let guarded = Guarded::by_secret();
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Modern).await;
+    guarded.authority.listener.stop().await;
+    echo(&agent).await;
+    guarded.revoke();
+    assert_contains(agent.call("t_a_echo", json!({})).await.failure(), "OAuth sign-in failed at");
+    assert!(!agent.tools().await.is_empty());
+    guarded.authority.listener.start();
+    until("a call to succeed", async || agent.call("t_a_echo", json!({"text": "hi"})).await.succeeded())
+        .await;
+}
+
+#[tokio::test]
+async fn an_upstream_that_refuses_every_token_gets_only_a_few() {
+    let guarded = Guarded::by_secret();
+    let umcp = guarded.serve().await;
+    guarded.upstream.tool("echo", |_| async { Reply::status(401) });
+    assert_contains(umcp.agent(Modern).await.call("t_a_echo", json!({})).await.failure(), "HTTP 401");
+    assert_eq!(guarded.token_requests(), 4);
+}
+
+#[tokio::test]
+async fn a_pasted_address_logs_in_and_a_running_sidecar_notices() {
+    let guarded = Guarded::by_login();
+    let umcp = guarded.launch().start().await;
+    let unavailable = umcp.wait_for_event("provider.unavailable", json!({})).await;
+    assert_contains(unavailable["context"]["error"].as_str().unwrap(), "`umcp login t.a`");
+
+    let (mut login, redirect) = guarded.begin_login().await;
+    login.write_stdin("not an address").await;
+    login.write_stdin(&redirect.replace("state=", "state=other")).await;
+    login.write_stdin(&format!(" {redirect}\r")).await;
+    assert_eq!(login.exit_code().await, Some(0));
+    assert_eq!(login.events("oauth.redirected", json!({"hasCode": true})).len(), 1);
+    assert!(!login.log().contains("SECRET-") && !login.log().contains(Authority::CODE));
+    assert_eq!(fs::metadata(guarded.folder.path(STORE)).unwrap().permissions().mode() & 0o777, 0o600);
+
+    umcp.wait_for_event("tool.discovered", json!({})).await;
+    echo(&umcp.agent(Modern).await).await;
+}
+
+#[tokio::test]
+async fn login_refuses_a_server_without_pkce_and_an_answer_from_another_issuer() {
+    let guarded = Guarded::by_login();
+    let (mut login, redirect) = guarded.begin_login().await;
+    login.write_stdin(&format!("{redirect}%2Fother&error=Visit+elsewhere")).await;
+    assert_eq!(login.exit_code().await, Some(1));
+    assert!(login.log().contains("comes from issuer") && !login.log().contains("elsewhere"));
+
+    guarded.authority.ledger().metadata = Some(json!({"code_challenge_methods_supported": null}));
+    assert_contains(
+        &failure(&guarded.launch().run(&["login", "a"]).await),
+        "code_challenge_methods_supported",
+    );
+    assert_contains(&failure(&guarded.launch().run(&["login", "b"]).await), "need a login: t.a");
+    assert_eq!(guarded.token_requests(), 0);
+}
+
+#[tokio::test]
+async fn a_rotated_refresh_token_survives_a_kill_and_a_shutdown_in_mid_refresh() {
+    let guarded = Guarded::by_login();
+    guarded.login().await;
+    let umcp = guarded.serve().await;
+    guarded.revoke();
+    echo(&umcp.agent(Modern).await).await;
+
+    let mut umcp = umcp.restart().await;
+    let agent = umcp.agent(Modern).await;
+    guarded.authority.hold_answers(true);
+    guarded.revoke();
+    let call = agent.begin_call("t_a_echo", json!({}));
+    until("the refresh", async || guarded.token_requests() == 3).await;
+    drop(call);
+    umcp.signal(Signal::TERM);
+    umcp.wait_for_event("shutdown.complete", json!({})).await;
+    guarded.authority.hold_answers(false);
+    assert_eq!(umcp.exit_code().await, Some(0));
+    assert_contains(&guarded.stored(), guarded.authority.ledger().refresh_token.as_ref().unwrap());
+}
+
+#[tokio::test]
+async fn a_refresh_token_is_not_spent_while_the_store_cannot_be_written() {
+    let guarded = Guarded::by_login();
+    guarded.login().await;
+    // A mode would not stop root, so a folder takes the lock file's place.
+    let lock = guarded.folder.path(&format!("{STORE}.lock"));
+    fs::remove_file(&lock).and_then(|()| fs::create_dir(&lock)).unwrap();
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Modern).await;
+    echo(&agent).await;
+    guarded.revoke();
+    assert_contains(agent.call("t_a_echo", json!({})).await.failure(), "oauth.tokenStore");
+    assert_eq!(guarded.token_requests(), 1);
+    fs::remove_dir(&lock).unwrap();
+    until("a call to succeed", async || agent.call("t_a_echo", json!({"text": "hi"})).await.succeeded())
+        .await;
+}
+
+#[tokio::test]
+async fn an_ended_login_asks_for_another_and_works_again_straight_after_it() {
+    let guarded = Guarded::by_login();
+    guarded.login().await;
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Modern).await;
+    guarded.authority.ledger().refresh_token = None;
+    guarded.revoke();
+    assert_contains(agent.call("t_a_echo", json!({})).await.failure(), "`umcp login t.a`");
+    guarded.login().await;
+    echo(&agent).await;
+}
+
+#[tokio::test]
+async fn tokens_go_to_no_other_upstream_and_a_newer_store_is_left_alone() {
+    let guarded = Guarded::by_login();
+    guarded.login().await;
+    let other = Upstream::http(Modern);
+    let oauth = json!({"oauth": {"grant": "authorization_code", "tokenStore": STORE}});
+    guarded.folder.write_config(&config([("a", other.provider_with(oauth))]));
+    assert_contains(&failure(&guarded.launch().run(&["dry-run"]).await), "umcp login t.a");
+    assert!(other.all_seen().is_empty());
+
+    guarded.folder.write(STORE, r#"{"version": 2}"#);
+    for command in [&["validate"][..], &["login", "a"]] {
+        assert_contains(
+            &failure(&guarded.launch().run(command).await),
+            "version 2 and this umcp reads version 1",
+        );
+    }
+    assert_eq!(guarded.stored(), r#"{"version": 2}"#);
+}
