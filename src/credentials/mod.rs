@@ -30,7 +30,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     config::Provider,
-    telemetry::{ProviderMetrics, redact},
+    telemetry::{ProviderMetrics, metrics, redact},
 };
 
 pub struct Credentials {
@@ -104,6 +104,10 @@ impl Credentials {
     /// Follows the files and keeps `umcp_credentials` right, until it is dropped.
     pub fn watch(self: &Arc<Self>, metrics: ProviderMetrics) -> impl Future<Output = ()> + Send + use<> {
         *self.metrics.lock() = Some(metrics);
+        // What was missing at the start was logged before the provider had metrics.
+        if self.problem.lock().is_some() {
+            metrics::secret_reloaded(&self.provider.id, false);
+        }
         self.count_states();
         let credentials = self.clone();
         async move {

@@ -188,9 +188,11 @@ async fn a_secret_that_is_late_or_briefly_empty_is_reported_and_costs_no_call_on
     let unavailable = umcp.wait_for_event("provider.unavailable", json!({})).await;
     assert_contains(unavailable["context"]["error"].as_str().unwrap(), "token does not exist");
     assert!(upstream.all_seen().is_empty());
+    assert_eq!(umcp.metric("umcp_secret_last_reload_successful", &[]).await, 0.0);
 
     umcp.folder.write("token", "key-a\n");
     umcp.wait_for_event("tool.discovered", json!({})).await;
+    umcp.wait_for_metric("umcp_secret_last_reload_successful", &[], 1.0).await;
     umcp.folder.write("token", "");
     umcp.wait_for_event("secret.unreadable", json!({"setting": "headers.X-Api-Key", "kept": 1})).await;
     assert_eq!(whoami(&umcp.agent(Modern).await).await, "key-a");
