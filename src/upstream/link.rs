@@ -9,6 +9,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Home;
 use super::inbox::Inbox;
@@ -52,6 +53,8 @@ pub struct Link {
     pub closed: CancellationToken,
     errands: TaskTracker,
     last_id: AtomicU64,
+    /// Makes shutdown wait for a session whose last holder has yet to let go, and so to close it.
+    _open: TaskTrackerToken,
 }
 
 impl Link {
@@ -65,6 +68,7 @@ impl Link {
             closed: CancellationToken::new(),
             errands: TaskTracker::new(),
             last_id: AtomicU64::new(0),
+            _open: home.env.closing.token(),
         })
     }
 
