@@ -115,11 +115,13 @@ impl Link {
         .await;
         let rpc = error_in(&text);
         let detail = rpc.as_ref().map_or_else(|| String::from_utf8_lossy(&text), RpcError::message);
-        let says_lost =
-            status == StatusCode::BAD_REQUEST && LOST.as_ref().is_some_and(|lost| lost.is_match(&detail));
+        // A tool that has run may speak of a session of its own, under the code for bad arguments.
+        let code = rpc.as_ref().map(RpcError::code);
+        let says_lost = status == StatusCode::BAD_REQUEST
+            && code != Some(code::INVALID_PARAMS)
+            && LOST.as_ref().is_some_and(|lost| lost.is_match(&detail));
         // A modern server has no sessions: if it asks for one, it has been replaced by a server of the other era.
         let lost = if self.is_modern() {
-            let code = rpc.as_ref().map(RpcError::code);
             code == Some(code::UNSUPPORTED_VERSION) || (says_lost && code != Some(code::HEADER_MISMATCH))
         } else if in_session {
             // Some frameworks answer 404 where they have no route for GET.
