@@ -152,7 +152,14 @@ async fn listen(
                 }
                 None
             }
-            UPDATED => Some(update(params, &uri, watch)),
+            // A server that ignores the filter would tell this agent of what others have subscribed to.
+            UPDATED
+                if params.text("uri").is_some_and(|changed| !uri.is_empty() && covers(&uri, &changed)) =>
+            {
+                Some(update(params, &uri, watch))
+            }
+            UPDATED => None,
+            _ if params.text("taskId").is_some_and(|task| task != watch.public) => None,
             _ => Some(Frame::Notice { method, params }),
         };
         async {
