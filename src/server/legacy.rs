@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::replies::{Asked, Out};
-use super::session::Session;
+use super::session::{OpenQuestion, Session};
 use crate::call::{Frame, Question, Reply};
 use crate::wire::{LogLevel, Method, Object, Rope, code, encode, json, message};
 
@@ -20,9 +20,9 @@ pub fn interim(session: &Session, frame: Frame, asked: Option<&Asked>) -> Option
                 params.set("elicitationId", encode(&format!("umcp-{id}")));
             }
             let mut questions = session.questions.lock();
-            questions.retain(|_, reply| !reply.is_closed());
+            questions.retain(|_, question| !question.reply.is_closed());
             (!reply.is_closed()).then(|| {
-                questions.insert(id, reply);
+                questions.insert(id, OpenQuestion { during: asked.map(|asked| asked.id.clone()), reply });
                 message::compose(Some(id), &method, |writer| params.write_members(writer))
             })
         }
@@ -37,6 +37,9 @@ pub fn log(params: &Object, wanted: LogLevel) -> Option<Rope> {
 }
 
 pub fn last(session: &Session, asked: &Asked, reply: Reply) -> Out {
+    if reply.is_err() {
+        session.abandon_questions(&asked.id);
+    }
     let outcome = match asked.outcome(reply) {
         Ok(mut result) => {
             result.remove("resultType");

@@ -126,6 +126,9 @@ impl Exchange {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Out>> {
         if self.cancellable.as_mut().is_some_and(|it| Pin::new(&mut it.cancelled).poll(cx).is_ready()) {
             (self.running, self.cancellable) = (None, None);
+            if let Era::Legacy(session) = &self.era {
+                session.abandon_questions(&self.asked.id);
+            }
         }
         while let Some(running) = &mut self.running {
             let step = match (running.poll(cx), &mut self.era) {
@@ -166,11 +169,11 @@ impl Drop for Exchange {
             (&self.era, self.running.take(), self.cancellable.take())
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let session = session.clone();
+            let (session, id) = (session.clone(), self.asked.id.clone());
             runtime.spawn(async move {
                 let finish = async { while let Step::Frame(_) = poll_fn(|cx| running.poll(cx)).await {} };
                 tokio::select! { _ = &mut cancellable.cancelled => {}, () = finish => {} }
-                drop((cancellable, session));
+                session.abandon_questions(&id);
             });
         }
     }

@@ -36,10 +36,16 @@ pub struct Session {
     pub tasks: Mutex<VecDeque<Bytes>>,
     pub seen: Mutex<Generations>,
     pub used: Mutex<Instant>,
-    pub questions: Mutex<HashMap<u64, oneshot::Sender<Result<Object, RpcError>>>>,
+    pub questions: Mutex<HashMap<u64, OpenQuestion>>,
     outbox: Mutex<mpsc::Receiver<Frame>>,
     /// Ends the stream that is open.
     stream: Mutex<Option<DropGuard>>,
+}
+
+pub struct OpenQuestion {
+    /// The id of the request on whose stream it was asked.
+    pub during: Option<Bytes>,
+    pub reply: oneshot::Sender<Result<Object, RpcError>>,
 }
 
 /// What an `initialize` settles.
@@ -105,9 +111,16 @@ impl Session {
 
     /// Takes the agent's response to a question.
     pub fn answered(&self, id: &[u8], answer: Result<Object, RpcError>) {
-        if let Some(reply) = json::integer(id).and_then(|id| self.questions.lock().remove(&id)) {
+        if let Some(OpenQuestion { reply, .. }) =
+            json::integer(id).and_then(|id| self.questions.lock().remove(&id))
+        {
             let _ = reply.send(answer);
         }
+    }
+
+    /// Refuses the questions of a request that was cancelled or has failed, so that no upstream waits on them.
+    pub fn abandon_questions(&self, request: &Bytes) {
+        self.questions.lock().retain(|_, question| question.during.as_ref() != Some(request));
     }
 
     pub fn remember_task(&self, id: Bytes) {
