@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::subscriptions::Watchers;
@@ -174,7 +174,16 @@ impl Inbox {
     /// Waits until no other call of a tool that asks questions is running, if `name` is one.
     pub async fn turn(&self, name: &str) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         let asks = self.state.lock().askers.contains(name);
-        if asks { Some(self.turn.lock().await) } else { None }
+        if !asks {
+            return None;
+        }
+        let turn = self.turn.lock().await;
+        // Until then its question could not be told from a late one of the call that was given up.
+        let given_up = self.state.lock().given_up;
+        if let Some((when, _)) = given_up.filter(|(when, _)| when.elapsed() <= CROSSING) {
+            sleep_until(when + CROSSING).await;
+        }
+        Some(turn)
     }
 
     pub fn told_roots(&self) -> bool {
