@@ -43,6 +43,11 @@ enum Transport {
     Stdio,
 }
 
+enum Subscriber {
+    Session(String),
+    Listen(mpsc::Sender<Frame>),
+}
+
 struct Shared {
     era: Era,
     transport: Transport,
@@ -65,6 +70,8 @@ struct State {
     sessions: BTreeMap<String, Option<mpsc::Sender<Frame>>>,
     /// Where `broadcast` writes, with the id of the `subscriptions/listen` if there was one.
     streams: Vec<(Value, mpsc::Sender<Frame>)>,
+    /// Each URI or task id, with the request that subscribed to it.
+    subscriptions: Vec<(Value, Subscriber)>,
     questions: HashMap<String, oneshot::Sender<Value>>,
     children: Vec<Child>,
 }
@@ -251,6 +258,17 @@ impl Upstream {
 
     pub fn open_streams(&self) -> usize {
         self.shared.state.lock().streams.iter().filter(|(_, stream)| !stream.is_closed()).count()
+    }
+
+    /// Whether a live session or an open listen wants the updates of this URI or task.
+    pub fn is_subscribed(&self, subject: &str) -> bool {
+        let state = self.shared.state.lock();
+        state.subscriptions.iter().filter(|(wanted, _)| wanted == subject).any(|(_, subscriber)| {
+            match subscriber {
+                Subscriber::Session(id) => state.sessions.contains_key(id),
+                Subscriber::Listen(stream) => !stream.is_closed(),
+            }
+        })
     }
 
     /// Every stdio child that was ever started.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::call::Frame;
-use super::{Call, Reply, State, Transport};
+use super::{Call, Reply, State, Subscriber, Transport};
 use crate::support::{Legacy, MODERN_VERSION, Modern, merge, meta};
 
 const STATE: &str = "the-upstream's-own-state";
@@ -105,7 +105,14 @@ pub(super) async fn usual(call: &Call) -> Reply {
         ("subscriptions/listen", Modern) => {
             let granted = json!({"_meta": {meta("subscriptionId"): call.id}, "notifications": call.params["notifications"]});
             call.notify("notifications/subscriptions/acknowledged", granted).await;
-            call.shared.state.lock().streams.push((call.id.clone(), call.out.clone()));
+            let mut state = call.shared.state.lock();
+            state.streams.push((call.id.clone(), call.out.clone()));
+            let lists = ["resourceSubscriptions", "taskIds"]
+                .map(|list| call.params["notifications"][list].as_array());
+            let subjects = lists.into_iter().flatten().flatten();
+            state
+                .subscriptions
+                .extend(subjects.map(|subject| (subject.clone(), Subscriber::Listen(call.out.clone()))));
             Reply::Hang
         }
         _ => immediate(call, &mut call.shared.state.lock()),
@@ -130,7 +137,17 @@ fn immediate(call: &Call, state: &mut State) -> Reply {
         ("prompts/list", _) => list("prompts"),
         ("resources/list", _) => list("resources"),
         ("resources/templates/list", _) => list("resourceTemplates"),
-        ("ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", Legacy) => json!({}),
+        ("ping" | "logging/setLevel", Legacy) => json!({}),
+        ("resources/subscribe" | "resources/unsubscribe", Legacy) => {
+            let (uri, session) = (&call.params["uri"], call.session.clone().unwrap_or_default());
+            let is_this =
+                |subscriber: &Subscriber| matches!(subscriber, Subscriber::Session(id) if *id == session);
+            state.subscriptions.retain(|(subject, subscriber)| subject != uri || !is_this(subscriber));
+            if call.method == "resources/subscribe" {
+                state.subscriptions.push((uri.clone(), Subscriber::Session(session)));
+            }
+            json!({})
+        }
         ("DELETE", _) => {
             state.sessions.remove(call.session.as_deref().unwrap_or(""));
             return Reply::status(200);
