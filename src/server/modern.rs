@@ -1,11 +1,15 @@
 //! The adapter for a modern agent: the checks on each of its requests, and replies as its era spells them.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task;
+use std::time::Duration;
 
 use aws_lc_rs::digest::{Context, Digest, SHA256};
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Sleep, sleep};
 
 use super::parked::Parked;
 use super::replies::{Asked, Out, Running};
@@ -15,6 +19,10 @@ use crate::wire::{
     Capabilities, LogLevel, Method, Object, Rope, RpcError, Version, canonical, code, encode, headers, json,
     message, meta,
 };
+
+/// How long a question waits for others. A legacy upstream sends them one by one even when it asks them at once,
+/// and each that misses a round costs the agent another.
+const GATHERING: Duration = Duration::from_millis(20);
 
 /// Whether a request is modern. Only `_meta` can make an `initialize` so.
 pub fn is_modern(method: Method, all: &Object, headers: Option<&HeaderMap>) -> bool {
@@ -84,6 +92,7 @@ pub struct Adapter {
     subject: Option<Bytes>,
     arguments: Option<Bytes>,
     questions: Vec<Question>,
+    gathering: Option<Pin<Box<Sleep>>>,
     rounds: usize,
 }
 
@@ -92,7 +101,15 @@ impl Adapter {
         let (subject, arguments) =
             (method.subject().and_then(|key| params.get(key)), params.get("arguments"));
         let (subject, arguments) = (subject.cloned(), arguments.cloned());
-        Self { server, log_level: agent.log_level, subject, arguments, questions: Vec::new(), rounds: 0 }
+        Self {
+            server,
+            log_level: agent.log_level,
+            subject,
+            arguments,
+            questions: Vec::new(),
+            gathering: None,
+            rounds: 0,
+        }
     }
 
     fn binding(&self, method: Method) -> Digest {
@@ -129,8 +146,10 @@ impl Adapter {
         Ok(running)
     }
 
-    pub fn has_questions(&self) -> bool {
+    /// Whether questions are open and have waited for any that belong with them. Wakes `cx` when they have.
+    pub fn has_gathered_questions(&mut self, cx: &mut task::Context<'_>) -> bool {
         self.questions.iter().any(|question| !question.reply.is_closed())
+            && self.gathering.get_or_insert_with(|| Box::pin(sleep(GATHERING))).as_mut().poll(cx).is_ready()
     }
 
     /// Sets the call aside until the agent comes back with answers.

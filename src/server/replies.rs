@@ -133,13 +133,15 @@ impl Exchange {
         while let Some(running) = &mut self.running {
             let step = match (running.poll(cx), &mut self.era) {
                 (Poll::Ready(step), _) => step,
-                // Questions that came together go to the agent together.
-                (Poll::Pending, Era::Modern(adapter)) if adapter.has_questions() => {
+                (Poll::Pending, Era::Modern(adapter)) => {
+                    if !adapter.has_gathered_questions(cx) {
+                        return Poll::Pending;
+                    }
                     return Poll::Ready(
                         self.running.take().map(|running| adapter.park(&self.asked, running)),
                     );
                 }
-                (Poll::Pending, _) => return Poll::Pending,
+                (Poll::Pending, Era::Legacy(_)) => return Poll::Pending,
             };
             let interim = match (step, &mut self.era) {
                 (Step::Frame(frame), Era::Legacy(session)) => {
