@@ -58,7 +58,11 @@ for (const era of ERAS) {
     test(`umcp conforms to ${REVISION[era]} before a ${upstream} fixture`, async (t) => {
       const [program, url] = await startFixture(upstream);
       await using _fixture = program;
-      await using umcp = await Umcp.serve(withProviders({ name: "fixture", url, prefix: "", required: true }));
+      await using umcp = await Umcp.serve({
+        ...withProviders({ name: "fixture", url, prefix: "", required: true }),
+        // Some scenarios never answer their question, and a stop would wait for them.
+        server: { drainTimeout: "100ms" },
+      });
       await umcp.logged("protocol.negotiated", { negotiated: REVISION[upstream] });
       await conforms(t, era, umcp.url, era === "modern" && upstream === "legacy" ? IMPOSSIBLE_WITH_A_LEGACY_SERVER : {});
     });
