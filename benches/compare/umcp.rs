@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -90,8 +90,12 @@ impl Umcp {
         };
         // Time for the log's last batch.
         tokio::time::sleep(Duration::from_millis(20)).await;
+        let start = Instant::now();
         let complete = async |_: &Process| {
-            (self.sink.spans() >= spans || nothing_dropped(self.admin).await.is_err()).then_some(())
+            // A scrape would count as CPU of the calls, so it waits until spans are overdue.
+            let overdue = start.elapsed() > Duration::from_secs(2);
+            (self.sink.spans() >= spans || overdue && nothing_dropped(self.admin).await.is_err())
+                .then_some(())
         };
         let outcome = self.process.wait_for("spans", complete).await;
         outcome.with_context(|| format!("{} of {spans} spans arrived", self.sink.spans()))
