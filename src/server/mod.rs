@@ -12,7 +12,7 @@ mod parked;
 mod replies;
 mod routing;
 mod session;
-mod session_id;
+pub mod session_id;
 mod sessions;
 pub mod stdio;
 

@@ -1,0 +1,5 @@
+#!/bin/sh
+# A rustc wrapper that adds the coverage counters that guide libFuzzer, to umcp alone.
+exec "$@" -C passes=sancov-module -C llvm-args=-sanitizer-coverage-level=3 \
+  -C llvm-args=-sanitizer-coverage-inline-8bit-counters -C llvm-args=-sanitizer-coverage-pc-table \
+  -C llvm-args=-sanitizer-coverage-trace-compares
