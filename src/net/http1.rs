@@ -106,7 +106,9 @@ impl Http1 {
         let mut answer = pin!(self.sender.try_send_request(request));
         match poll_fn(|cx| self.driver.poll(cx, |cx| answer.as_mut().poll(cx))).await {
             Ok(response) => {
-                self.idle = idle_time(response.headers());
+                // tinyproxy closes after every answer without saying so, and the next request would be lost.
+                let is_last = self.forwarded && !promises_keep_alive(response.headers());
+                self.idle = if is_last { Duration::ZERO } else { idle_time(response.headers()) };
                 Ok(response)
             }
             Err(error) if is_certificate_refusal(error.error()) => {
@@ -132,6 +134,11 @@ impl Http1 {
             matches!(self.driver.poll(cx, |cx| self.sender.poll_ready(cx)), Poll::Ready(Ok(())))
         }
     }
+}
+
+fn promises_keep_alive(headers: &HeaderMap) -> bool {
+    let mut said = ["connection", "proxy-connection"].into_iter().filter_map(|name| headers.get(name));
+    said.any(|value| value.as_bytes().eq_ignore_ascii_case(b"keep-alive"))
 }
 
 fn idle_time(headers: &HeaderMap) -> Duration {

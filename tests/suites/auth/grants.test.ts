@@ -61,7 +61,7 @@ test("a wrong secret names the step, the cause and what to check", async () => {
   assert.match(String(context?.error), /the token request.*invalid_client.*oauth\.clientId/);
 });
 
-test("one login serves a running sidecar, its refreshes, a step-up and a restart", async () => {
+test("one login serves a running sidecar, its refreshes, a step-up and a second process", async () => {
   await using realm = await Realm.start();
   const config = configFor(realm, { grant: "authorization_code", tokenStore: "state/tokens.json" });
   await using umcp = await Umcp.serve(config, DEBUG);
