@@ -66,10 +66,10 @@ async fn with_every_key_resting_the_agent_is_told_when_to_retry_and_a_new_file_i
         let wait = if seen.key == "key-a" { "900" } else { "300" };
         (seen.key != "key-c").then(|| Reply::Http(Raw::status(432).header("retry-after", wait)))
     });
+    let advice = regex::Regex::new(r"HTTP 432.*try again in (\d+) s").unwrap();
     for _ in 0..3 {
         let answer = agent.call("t_a_whoami", json!({})).await;
-        let seconds = regex::Regex::new(r"HTTP 432.*try again in (\d+) s").unwrap();
-        let seconds = seconds.captures(answer.failure()).unwrap_or_else(|| panic!("{}", answer.raw));
+        let seconds = advice.captures(answer.failure()).unwrap_or_else(|| panic!("{}", answer.raw));
         assert!((200..=300).contains(&seconds[1].parse::<u32>().unwrap()));
     }
     assert_eq!(upstream.seen("tools/call").len(), 2);
