@@ -1,7 +1,7 @@
 //! One caller: it does a workload's job again and again, and checks every answer.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use crate::setup::{Era, Job};
 const CLIENT: &str = r#"{"name":"benchmark","version":"1"}"#;
 
 /// Request ids collide between agents, as in real life. Pages do not, so a crossed answer shows.
-static PAGE: AtomicU64 = AtomicU64::new(0);
+static PAGE: AtomicI64 = AtomicI64::new(0);
 
 pub struct Agent {
     pub link: Link,
@@ -122,7 +122,15 @@ impl Agent {
         }
     }
 
-    async fn request(&mut self, page: u64, extra: &str) -> Result<()> {
+    /// Makes a call that the tool's schema forbids and that the upstream would answer.
+    pub async fn expect_refusal(&mut self) -> Result<()> {
+        self.request(-1, "").await?;
+        let answer = payload::parse(&self.link.receive().await?)?;
+        ensure!(answer["result"]["isError"] == true, "a negative page passed validation");
+        self.link.finish().await
+    }
+
+    async fn request(&mut self, page: i64, extra: &str) -> Result<()> {
         self.id += 1;
         let Script { setup, argument, .. } = &self.mock.script;
         let (id, method, target) = (self.id, setup.job.method(), &self.target);

@@ -73,7 +73,7 @@ impl Script {
 }
 
 /// The arguments of a tool call, without the closing brace.
-pub fn arguments(page: u64) -> String {
+pub fn arguments(page: i64) -> String {
     format!(
         r#"{{"query":"connection pool timeout","page":{page},"limit":20,"sort":"updated","labels":["bug"]"#
     )

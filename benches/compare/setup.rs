@@ -20,6 +20,8 @@ pub struct Setup {
     pub tools: usize,
     pub traced: bool,
     pub validate: bool,
+    /// Whether to see a bad call refused first: validation that does nothing would meet any target.
+    pub prove_validation: bool,
     pub cache: bool,
 }
 
@@ -36,6 +38,7 @@ pub const SMALL: Setup = Setup {
     tools: 10,
     traced: true,
     validate: true,
+    prove_validation: false,
     cache: false,
 };
 

@@ -58,6 +58,9 @@ impl Subject {
                 for _ in 0..setup.callers {
                     agents.push(umcp.agent(&upstream).await?);
                 }
+                if setup.prove_validation {
+                    agents[0].expect_refusal().await?;
+                }
                 return Ok(Self { proxy: Proxy::Umcp(Box::new(umcp)), agents, upstream, calls: 0 });
             }
             Kind::Nginx => {

@@ -153,12 +153,13 @@ fn features(table: &mut Table) {
     table.add("oauth/small", Setup { key: Key::OAuth, ..BUSY }).against(one_key(BUSY), None);
 
     let unchecked = |setup| Rival::Umcp("validation off", Setup { validate: false, ..setup });
+    let checked = |setup| Setup { prove_validation: true, ..setup };
     let rows = |bytes| large(Job::Arguments(Shape::Structured, bytes));
     let (usual, tenfold) = (rows(256 * KIB), rows(2560 * KIB));
-    table.add("validation/small", BUSY).against(unchecked(BUSY), 1.1);
-    table.add("validation/256KiB", usual).against(unchecked(usual), None);
+    table.add("validation/small", checked(BUSY)).against(unchecked(BUSY), 1.1);
+    table.add("validation/256KiB", checked(usual)).against(unchecked(usual), None);
     let linear = Rival::Umcp("256 KiB", usual);
-    table.add("validation/2.5MiB", tenfold).against(unchecked(tenfold), None).against(linear, 10.0);
+    table.add("validation/2.5MiB", checked(tenfold)).against(unchecked(tenfold), None).against(linear, 10.0);
 
     table.add("cache/hit", Setup { cache: true, ..BUSY }).against(Rival::Umcp("relayed call", BUSY), 0.5);
 }
