@@ -1,6 +1,7 @@
 //! What providers offer, and the names and URIs under which agents see it.
 
 mod listing;
+pub mod lock;
 pub mod naming;
 mod uris;
 

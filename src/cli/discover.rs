@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Failure;
 use super::signals::Stop;
 use crate::call::budget::Budget;
+use crate::catalog::lock::Lock;
 use crate::config::Config;
 use crate::gateway::{Gateway, Snapshot};
 use crate::telemetry::redact;
@@ -17,9 +18,9 @@ pub struct Discovered {
 }
 
 /// Waits for each provider's first attempt, however long that takes, and then closes them all.
-pub async fn discover(config: Config) -> Result<Discovered, Failure> {
+pub async fn discover(config: Config, lock: Option<Lock>) -> Result<Discovered, Failure> {
     let (mut stop, (_, budget)) = (Stop::listen()?, Budget::pair(config.server.max_bytes_in_flight));
-    let gateway = Gateway::start(Arc::new(config), budget);
+    let gateway = Gateway::start(Arc::new(config), lock.as_ref(), budget);
     let providers = gateway.providers();
     let tried = async {
         while !providers.iter().all(|provider| provider.status().is_tried()) {

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::discover::discover;
-use super::{ConfigFlags, Failure, load_config, output};
+use super::flags::rejected;
+use super::{ConfigFlags, Failure, load_config, lock, output};
 use crate::telemetry::events::DryRunComplete;
 use crate::telemetry::redact::printable;
 
@@ -17,7 +18,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let discovered = discover(load_config(&args.config.source())?.config).await?;
+    let loaded = load_config(&args.config.source())?;
+    let lock = lock::in_force(&loaded.config, &loaded.path).map_err(rejected)?;
+    let discovered = discover(loaded.config, lock).await?;
     let mut tools: Vec<_> = discovered
         .snapshot
         .tools

@@ -6,8 +6,10 @@ pub mod discover;
 mod dry_run;
 mod failure;
 mod flags;
+mod lock;
 mod login;
 pub mod output;
+mod reload;
 mod remote;
 pub mod serve;
 mod signals;
@@ -73,6 +75,8 @@ enum Command {
     Validate(ConfigFlags),
     /// Connect to every provider and print the tools that would be served
     DryRun(dry_run::Args),
+    /// Pin the tools, prompts and instructions that providers offer now, or check them with --check
+    Lock(lock::Args),
     /// Sign in to a provider that needs a person's consent once
     Login(login::Args),
     /// List the tools of a running umcp
@@ -114,6 +118,7 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Validate(flags) => validate::run(&flags.source()),
             Self::DryRun(args) => dry_run::run(args).await,
+            Self::Lock(args) => lock::run(args).await,
             Self::Login(args) => login::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Call(args) => call::run(args).await,

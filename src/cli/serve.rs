@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::flags::rejected;
+use super::reload::Reloader;
 use super::signals::Stop;
-use super::{AddressFlags, ConfigFlags, Failure, load_config};
+use super::{AddressFlags, ConfigFlags, Failure, load_config, lock};
 use crate::call::budget::Budget;
 use crate::config::{Config, ServerTransport, Source};
 use crate::gateway::Gateway;
@@ -45,8 +48,11 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 }
 
 /// Serves `config` until a signal, and reloads it from `source` if there is one.
-pub async fn serve(config: Config, _source: Option<Source>) -> Result<(), Failure> {
+pub async fn serve(config: Config, source: Option<Source>) -> Result<(), Failure> {
     let (config, mut stop) = (Arc::new(config), Stop::listen()?);
+    let config_path = source.as_ref().and_then(|source| source.path.clone()).unwrap_or_default();
+    let reloader = source.map(Reloader::new).transpose()?;
+    let lock = lock::in_force(&config, &config_path).map_err(rejected)?;
     prepare_process()?;
     net::reveal_headers(&config.debug.reveal_headers);
 
@@ -60,13 +66,15 @@ pub async fn serve(config: Config, _source: Option<Source>) -> Result<(), Failur
         None => None,
     };
     let (for_requests, for_results) = Budget::pair(config.server.max_bytes_in_flight);
-    let gateway = Gateway::start(config.clone(), for_results);
+    let gateway = Gateway::start(config.clone(), lock.as_ref(), for_results);
+    drop(lock);
     let server = Server::new(gateway.clone(), for_requests);
     let _admin = admin_listener.map(|listener| start_admin(&config, listener, server.clone())).transpose()?;
     let endpoint = Endpoint::start(&config, mcp_listener, server.clone())?;
 
     let reason = tokio::select! {
         signal = stop.next() => signal,
+        Some(never) = OptionFuture::from(reloader.map(|reloader| reloader.run(&gateway))) => match never {},
         () = endpoint.closed_by_agent() => "stdin-close",
     };
     ShutdownSignal { reason }.emit();

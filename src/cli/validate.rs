@@ -1,14 +1,15 @@
 //! `umcp validate`: checks the config and that its secrets are readable, with no network.
 
 use super::flags::rejected;
-use super::{Failure, load_config, output};
+use super::{Failure, load_config, lock, output};
 use crate::config::{Auth, Config, ConfigError, Fault, Loaded, Source};
 use crate::credentials::{Credentials, Inbound};
 use crate::net;
 
 pub fn run(source: &Source) -> Result<(), Failure> {
     let Loaded { config, path, .. } = load_config(source)?;
-    let faults = unreadable(&config);
+    let mut faults = unreadable(&config);
+    faults.extend(lock::in_force(&config, &path).err().into_iter().flat_map(|error| error.faults));
     if !faults.is_empty() {
         return Err(rejected(ConfigError { path, faults }));
     }

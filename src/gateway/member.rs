@@ -8,7 +8,9 @@ use bytes::Bytes;
 use http::HeaderName;
 use tokio::time::Instant;
 
+use super::review::{Named, Review};
 use crate::call::{self, Target};
+use crate::catalog::lock::Pins;
 use crate::catalog::naming::Names;
 use crate::catalog::{Item, Kind, Listing};
 use crate::config::{self, Config, Transport};
@@ -59,6 +61,9 @@ pub struct Member {
     pub listing: Option<Arc<Listing>>,
     pub tools: Vec<Arc<Entry>>,
     pub prompts: Vec<Arc<Entry>>,
+    /// As agents are given them.
+    pub instructions: Option<String>,
+    review: Review,
     /// The lists of the provider that this one replaces, which serve until it has its own.
     inherited: Option<Arc<Listing>>,
     stacks: Stacks,
@@ -116,9 +121,33 @@ impl Member {
             stack: stacks.for_the_rest(),
             forward_headers: rules.forward_headers.iter().filter_map(|name| name.parse().ok()).collect(),
         });
-        let inherited = before.and_then(|before| before.listing);
+        let (inherited, review) = before.map(|before| (before.listing, before.review)).unwrap_or_default();
         let (tools, prompts, started) = (Vec::new(), Vec::new(), Instant::now());
-        Self { rules, upstream, route, listing: None, tools, prompts, inherited, stacks, started }
+        Self {
+            rules,
+            upstream,
+            route,
+            listing: None,
+            tools,
+            prompts,
+            instructions: None,
+            review,
+            inherited,
+            stacks,
+            started,
+        }
+    }
+
+    pub fn pins(&self) -> Option<&Arc<Pins>> {
+        self.review.pins.as_ref()
+    }
+
+    /// Takes effect at the next refresh.
+    pub fn hold_to(&mut self, pins: Option<Arc<Pins>>) {
+        if self.review.pins != pins {
+            self.review.pins = pins;
+            self.inherited = self.listing.take().or(self.inherited.take());
+        }
     }
 
     pub fn prefix(&self, separator: &str) -> String {
@@ -142,36 +171,46 @@ impl Member {
         if self.listing.as_ref().is_some_and(|old| Arc::ptr_eq(old, &listing)) {
             return false;
         }
-        self.tools = self.entries(Kind::Tools, &listing, &self.tools, &namer.tools, config);
-        self.prompts = self.entries(Kind::Prompts, &listing, &self.prompts, &namer.prompts, config);
+        let [tools, prompts] =
+            [Kind::Tools, Kind::Prompts].map(|kind| self.served(kind, &listing, namer, config));
+        self.tools = self.entries(Kind::Tools, tools, &self.tools);
+        self.prompts = self.entries(Kind::Prompts, prompts, &self.prompts);
+        self.instructions = self.review.instructions(&self.rules.id, listing.server.instructions.as_deref());
+        self.upstream.metrics().set_withheld(self.review.withheld_tools());
         self.upstream.metrics().set_tools(self.tools.len());
         self.listing = Some(listing);
         true
     }
 
-    /// An entry whose definition is the same is kept, with the state of its layers.
-    fn entries(
-        &self,
+    /// The items that the config and the lock let through, with their public names.
+    fn served<'a>(
+        &mut self,
         kind: Kind,
-        listing: &Listing,
-        old: &[Arc<Entry>],
-        names: &Names,
+        listing: &'a Listing,
+        namer: &Namer,
         config: &Config,
-    ) -> Vec<Arc<Entry>> {
-        let old: HashMap<_, _> = old.iter().map(|entry| (&entry.names.public, entry)).collect();
-        let items = listing.items(kind);
-        let keys: Vec<_> = items.iter().map(|item| item.key.as_str()).collect();
-        let named = items.iter().zip(names.assign(&self.rules, &config.naming.separator, &keys));
-        let entry = |(item, public): (&Arc<Item>, Option<Arc<str>>)| {
-            let public = public?;
-            Some(match old.get(&public) {
-                Some(&same) if same.item == *item => same.clone(),
-                _ => {
-                    self.entry(kind, item, call::Names { public, upstream: item.key.as_str().into() }).into()
-                }
-            })
+    ) -> Vec<Named<'a>> {
+        let name = |items: Vec<&'a Arc<Item>>, namer: &Namer| {
+            let names = if kind == Kind::Tools { &namer.tools } else { &namer.prompts };
+            let keys: Vec<_> = items.iter().map(|item| item.key.as_str()).collect();
+            let given = names.assign(&self.rules, &config.naming.separator, &keys);
+            items.into_iter().zip(given).filter_map(|(item, public)| Some((item, public?)))
         };
-        named.filter_map(entry).collect()
+        // What the lock has never seen is named only for the log, so that it cannot take a reviewed tool's name.
+        let (known, new) = listing.items(kind).iter().partition(|item| self.review.knows(kind, item));
+        let mut named = name(known, namer).chain(name(new, &Namer::default())).collect();
+        self.review.retain(&self.rules.id, kind, &mut named);
+        named
+    }
+
+    /// An entry whose definition is the same is kept, with the state of its layers.
+    fn entries(&self, kind: Kind, named: Vec<Named>, old: &[Arc<Entry>]) -> Vec<Arc<Entry>> {
+        let old: HashMap<_, _> = old.iter().map(|entry| (&entry.names.public, entry)).collect();
+        let entry = |(item, public): Named| match old.get(&public) {
+            Some(&same) if same.item == *item => same.clone(),
+            _ => self.entry(kind, item, call::Names { public, upstream: item.key.as_str().into() }).into(),
+        };
+        named.into_iter().map(entry).collect()
     }
 
     fn entry(&self, kind: Kind, item: &Arc<Item>, names: call::Names) -> Entry {

@@ -3,6 +3,7 @@
 
 mod member;
 mod offer;
+mod review;
 mod snapshot;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::member::{Member, Namer};
 use crate::call::budget::Budget;
+use crate::catalog::lock::Lock;
 use crate::config::Config;
 use crate::upstream::{Environment, Provider};
 
@@ -46,7 +48,7 @@ pub struct Applied {
 }
 
 impl Gateway {
-    pub fn start(config: Arc<Config>, budget: Budget) -> Arc<Self> {
+    pub fn start(config: Arc<Config>, lock: Option<&Lock>, budget: Budget) -> Arc<Self> {
         let gateway = Arc::new(Self {
             env: Environment::new(&config, budget),
             snapshot: ArcSwap::default(),
@@ -54,14 +56,15 @@ impl Gateway {
             state: Mutex::new(State { config: config.clone(), members: Vec::new(), namer: Namer::default() }),
             publisher: Mutex::default(),
         });
-        gateway.apply(config);
+        gateway.apply(config, lock);
         *gateway.publisher.lock() =
             Some(AbortOnDropHandle::new(tokio::spawn(gateway.clone().keep_publishing())));
         gateway
     }
 
-    /// Serves the providers of `config` from now on. One whose way of connecting is the same keeps its sessions.
-    pub fn apply(&self, config: Arc<Config>) -> Applied {
+    /// Serves the providers of `config` from now on, held to `lock` if there is one. A provider whose way of
+    /// connecting is the same keeps its sessions.
+    pub fn apply(&self, config: Arc<Config>, lock: Option<&Lock>) -> Applied {
         let (mut state, mut applied) = (self.state.lock(), Applied::default());
         let same_for_all = (&state.config.naming, state.config.logging.arguments, &state.config.cache)
             == (&config.naming, config.logging.arguments, &config.cache);
@@ -69,15 +72,20 @@ impl Gateway {
         for wanted in &config.providers {
             let before =
                 old.iter().position(|member| member.rules.id == wanted.id).map(|at| old.swap_remove(at));
+            let pins = lock.map(|lock| lock.pins(&wanted.id));
             match &before {
                 None => applied.added.push(wanted.id.to_string()),
-                Some(before) if before.rules != *wanted => applied.changed.push(wanted.id.to_string()),
+                Some(before) if before.rules != *wanted || before.pins() != pins.as_ref() => {
+                    applied.changed.push(wanted.id.to_string());
+                }
                 Some(_) => {}
             }
-            state.members.push(match before {
+            let mut member = match before {
                 Some(before) if same_for_all && before.rules == *wanted => before,
                 before => Member::new(wanted.clone(), before, &config, &self.env),
-            });
+            };
+            member.hold_to(pins);
+            state.members.push(member);
         }
         applied.removed = old.iter().map(|member| member.rules.id.to_string()).collect();
         state.config = config;

@@ -19,7 +19,7 @@ pub struct Offer {
 impl Offer {
     pub fn new(members: &[Member]) -> Self {
         let sections = members.iter().filter_map(|member| {
-            let text = member.listing.as_ref()?.server.instructions.as_ref()?;
+            let text = member.instructions.as_ref()?;
             Some(format!("# {}\n\n{}", member.rules.id, text.trim()))
         });
         let instructions = Some(sections.collect::<Vec<_>>().join("\n\n")).filter(|all| !all.is_empty());

@@ -27,4 +27,17 @@ events! {
         provider_id: &'a str,
         reason: &'a str,
     }
+
+    /// A prompt differs from the lock file, and is neither listed nor served.
+    PromptWithheld<'a>: Warn, "prompt.withheld", "Withheld a prompt that was not reviewed" {
+        final_name: &'a str,
+        provider_id: &'a str,
+        reason: &'a str,
+    }
+
+    /// A provider's instructions differ from the lock file, and agents are not given them.
+    InstructionsWithheld<'a>: Warn, "instructions.withheld", "Withheld instructions that were not reviewed" {
+        provider_id: &'a str,
+        reason: &'a str,
+    }
 }

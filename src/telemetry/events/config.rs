@@ -27,4 +27,9 @@ events! {
         removed: &'a [String],
         changed: &'a [String],
     }
+
+    /// A reload changed `settings` that are read only at start. Their old values stay in force.
+    RestartRequired<'a>: Warn, "config.restart_required", "Some changed settings need a restart" {
+        settings: &'a [String],
+    }
 }

@@ -1,0 +1,60 @@
+//! How one lock differs from another, for a reviewer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use similar::TextDiff;
+
+use super::layout::{indented, visible};
+use super::{Lock, Pins};
+use crate::wire::encode;
+
+/// After this long a diff is still right, but no longer the shortest.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// One tool, one prompt or one provider's instructions, as text that is safe in a terminal.
+pub struct Change {
+    subject: String,
+    old: Option<String>,
+    new: Option<String>,
+}
+
+pub fn changes(old: &Lock, new: &Lock) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for id in keys(&old.providers, &new.providers) {
+        let (old, new, id) = (old.pins(id), new.pins(id), visible(id));
+        if old.instructions != new.instructions {
+            let [old, new] = [&old, &new].map(|pins| lines_of_instructions(pins));
+            changes.push(Change { subject: format!("instructions of {id}"), old, new });
+        }
+        for (noun, old, new) in [("prompt", &old.prompts, &new.prompts), ("tool", &old.tools, &new.tools)] {
+            for name in keys(old, new).into_iter().filter(|name| old.get(*name) != new.get(*name)) {
+                let [old, new] = [old, new].map(|all| all.get(name).map(|text| indented(text)));
+                changes.push(Change { subject: format!("{noun} {} of {id}", visible(name)), old, new });
+            }
+        }
+    }
+    changes
+}
+
+fn keys<'a, T>(old: &'a BTreeMap<String, T>, new: &'a BTreeMap<String, T>) -> BTreeSet<&'a String> {
+    old.keys().chain(new.keys()).collect()
+}
+
+/// Each line is quoted, so that spaces at its end show.
+fn lines_of_instructions(pins: &Pins) -> Option<String> {
+    Some(pins.instructions.as_ref()?.split('\n').map(|line| indented(&encode(line))).collect())
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (verb, old, new) = match (self.old.as_deref(), self.new.as_deref()) {
+            (Some(old), Some(new)) => ("changed", old, new),
+            (Some(old), None) => ("removed", old, ""),
+            (None, new) => ("new", "", new.unwrap_or_default()),
+        };
+        let diff = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+        write!(f, "{verb} {}\n{}", self.subject, diff.unified_diff())
+    }
+}

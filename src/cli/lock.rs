@@ -1,0 +1,106 @@
+//! `umcp lock`: pins what the providers offer now, or checks it against what was pinned.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::discover::{Discovered, discover};
+use super::{ConfigFlags, Failure, load_config, output};
+use crate::catalog::Kind;
+use crate::catalog::lock::{self, Lock, Pins, changes, pin};
+use crate::config::{Config, ConfigError, Fault, Loaded};
+use crate::gateway::Entry;
+
+const DEFAULT_FILE: &str = "umcp.lock";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFlags,
+    /// Write nothing: print what differs from the lock file, and exit with 1 if anything does
+    #[arg(long)]
+    check: bool,
+}
+
+/// The lock that a config puts in force, if it names one.
+pub(super) fn in_force(config: &Config, config_path: &Path) -> Result<Option<Lock>, ConfigError> {
+    let read = |path| {
+        Lock::read(path).map_err(|error| ConfigError {
+            path: config_path.into(),
+            faults: vec![Fault::new("lockFile", about(path, &error))],
+        })
+    };
+    config.lock_file.as_deref().map(read).transpose()
+}
+
+fn about(path: &Path, error: &lock::Error) -> String {
+    format!("{} {error}", path.display())
+}
+
+pub async fn run(args: Args) -> Result<(), Failure> {
+    let Loaded { config, path, .. } = load_config(&args.config.source())?;
+    let is_enforced = config.lock_file.is_some();
+    let path = config.lock_file.clone().unwrap_or_else(|| path.with_file_name(DEFAULT_FILE));
+    let failure = |error| Failure::new(about(&path, &error));
+    let old = match Lock::read(&path) {
+        Err(lock::Error::Missing) if !args.check => None,
+        read => Some(read.map_err(failure)?),
+    };
+    let discovered = discover(config, None).await?;
+    let new = offered(&discovered, old.as_ref().unwrap_or(&Lock::default()));
+    let changes = old.iter().flat_map(|old| changes(old, &new)).collect::<Vec<_>>();
+    changes.iter().try_for_each(output::line)?;
+
+    let (file, summary) = (path.display(), summary(&new));
+    let unreached = discovered.check().err();
+    if args.check {
+        let differs = (!changes.is_empty()).then(|| {
+            format!("{} from {file}; review, then run `umcp lock`", counted(changes.len(), "difference"))
+        });
+        let problems: Vec<_> = differs.into_iter().chain(unreached.map(|why| why.to_string())).collect();
+        if !problems.is_empty() {
+            return Err(Failure::new(problems.join("; ")));
+        }
+        return output::line(format_args!("{file} is up to date: {summary}"));
+    }
+    if old.as_ref() != Some(&new) {
+        new.write(&path).map_err(failure)?;
+    }
+    output::line(format_args!("Locked {summary} in {file}"))?;
+    if !is_enforced {
+        output::line(format_args!(
+            r#"To serve only these, set "lockFile": "{DEFAULT_FILE}" in the config."#
+        ))?;
+    }
+    unreached.map_or(Ok(()), |why| {
+        Err(Failure::new(format_args!("{why}; what the lock file had for a provider that failed was kept")))
+    })
+}
+
+/// What is served now. Whatever could not be listed stays as it is in `old`.
+fn offered(Discovered { snapshot, .. }: &Discovered, old: &Lock) -> Lock {
+    let providers = snapshot.providers.iter().filter_map(|(id, backend)| {
+        let Some(listing) = &backend.listing else {
+            return Some((id.to_string(), old.providers.get(&**id)?.clone()));
+        };
+        let own = |entry: &Arc<Entry>| (entry.route.target.provider_id == *id).then(|| pin(&entry.item));
+        let prompts = match listing.freshness[Kind::Prompts as usize] {
+            None if listing.server.has(&["prompts"]) => old.pins(id).prompts.clone(),
+            _ => snapshot.prompts.values().filter_map(own).collect(),
+        };
+        let (instructions, tools) =
+            (listing.server.instructions.clone(), snapshot.tools.values().filter_map(own).collect());
+        Some((id.to_string(), Pins { instructions, prompts, tools }.into()))
+    });
+    Lock { providers: providers.collect() }
+}
+
+fn summary(lock: &Lock) -> String {
+    let total = |count: fn(&Pins) -> usize| lock.providers.values().map(|pins| count(pins)).sum();
+    let (tools, prompts) = (total(|pins| pins.tools.len()), total(|pins| pins.prompts.len()));
+    let providers = counted(lock.providers.len(), "provider");
+    format!("{} and {} of {providers}", counted(tools, "tool"), counted(prompts, "prompt"))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

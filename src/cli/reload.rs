@@ -1,0 +1,174 @@
+//! Follows the config and the lock file while umcp serves, and reads both at once on SIGHUP.
+
+use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use signal_hook::consts::SIGHUP;
+use signal_hook_tokio::Signals;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use crate::catalog::lock::Lock;
+use crate::config::{self, Admin, Config, ConfigError, Server, Source};
+use crate::gateway::{Applied, Gateway};
+use crate::net;
+use crate::telemetry::events::{ConfigInvalid, ConfigReloaded, RestartRequired};
+use crate::telemetry::metrics;
+
+const POLL: Duration = Duration::from_secs(1);
+/// How long the files must stand still before they are believed.
+const SETTLE: Duration = Duration::from_millis(300);
+/// The same for a file written in place that has lost a provider or its lock: half of a YAML file is often valid.
+const SETTLE_AFTER_LOSS: Duration = Duration::from_secs(3);
+
+pub struct Reloader {
+    source: Source,
+    hangups: Signals,
+}
+
+/// What changes when a file is written, is replaced, or is reached through another link.
+#[derive(Clone, Copy, PartialEq)]
+struct Stamp {
+    identity: (u64, u64),
+    size: u64,
+    changed: (i64, i64),
+}
+
+/// The config and the lock file, with no stamp where there is no file.
+#[derive(Clone, PartialEq)]
+struct Files([(Option<PathBuf>, Option<Stamp>); 2]);
+
+type Reading = Result<(Config, Option<Lock>), ConfigError>;
+
+impl Reloader {
+    /// From now on SIGHUP no longer ends the process.
+    pub fn new(source: Source) -> std::io::Result<Self> {
+        Ok(Self { source, hangups: Signals::new([SIGHUP])? })
+    }
+
+    pub async fn run(mut self, gateway: &Gateway) -> Infallible {
+        // With no stamps, the first poll finds any change that was made while umcp started.
+        let mut seen = Files([(self.source.path.clone(), None), (gateway.config().lock_file.clone(), None)]);
+        let mut is_refused = false;
+        loop {
+            let read = tokio::select! {
+                Some(_) = self.hangups.next() => read(&self.source).await.map(|read| (read, true)),
+                read = next_change(&self.source, &seen, gateway) => Some((read, false)),
+            };
+            let Some(((files, reading), is_asked)) = read else { continue };
+            seen = files;
+            let reports_anyway = std::mem::replace(&mut is_refused, reading.is_err()) || is_asked;
+            match reading {
+                Ok((config, lock)) => apply(gateway, config, lock, reports_anyway),
+                Err(error) => {
+                    metrics::config_reloaded(false);
+                    ConfigInvalid { config_path: &error.path, details: &error.details() }.emit();
+                }
+            }
+        }
+    }
+}
+
+/// Waits until the files differ from `seen` and their writer seems done.
+async fn next_change(source: &Source, seen: &Files, gateway: &Gateway) -> (Files, Reading) {
+    loop {
+        sleep(POLL).await;
+        if seen.are_current().await {
+            continue;
+        }
+        let Some((files, reading)) = read(source).await else { continue };
+        let in_place = files.config_identity() == seen.config_identity();
+        let suspect = in_place && reading.as_ref().is_ok_and(|(new, _)| has_lost(&gateway.config(), new));
+        sleep(if suspect { SETTLE_AFTER_LOSS } else { SETTLE }).await;
+        if files.are_current().await {
+            return (files, reading);
+        }
+    }
+}
+
+fn has_lost(old: &Config, new: &Config) -> bool {
+    old.providers.iter().any(|provider| new.provider(&provider.id).is_none())
+        || (old.lock_file.is_some() && new.lock_file.is_none())
+}
+
+/// Each file is stamped before it is read, so that a write during the reading shows as a further change.
+async fn read(source: &Source) -> Option<(Files, Reading)> {
+    let source = source.clone();
+    let read = move || {
+        let (config_file, loaded) = (stamped(source.path.as_deref()), config::load(&source));
+        let lock_file = stamped(loaded.as_ref().ok().and_then(|loaded| loaded.config.lock_file.as_deref()));
+        let reading = loaded.and_then(|loaded| {
+            super::lock::in_force(&loaded.config, &loaded.path).map(|lock| (loaded.config, lock))
+        });
+        (Files([config_file, lock_file]), reading)
+    };
+    spawn_blocking(read).await.ok()
+}
+
+fn stamped(path: Option<&Path>) -> (Option<PathBuf>, Option<Stamp>) {
+    let stamp = path.and_then(|path| path.metadata().ok()).map(|file| Stamp {
+        identity: (file.dev(), file.ino()),
+        size: file.size(),
+        changed: (file.ctime(), file.ctime_nsec()),
+    });
+    (path.map(Path::to_owned), stamp)
+}
+
+impl Files {
+    async fn are_current(&self) -> bool {
+        let Self(files) = self.clone();
+        spawn_blocking(move || files.iter().all(|file| stamped(file.0.as_deref()) == *file))
+            .await
+            .unwrap_or(true)
+    }
+
+    fn config_identity(&self) -> Option<(u64, u64)> {
+        self.0[0].1.map(|stamp| stamp.identity)
+    }
+}
+
+fn apply(gateway: &Gateway, mut config: Config, lock: Option<Lock>, reports_anyway: bool) {
+    let running = gateway.config();
+    let settings = keep_fixed_settings(&running, &mut config);
+    let differs = *running != config || !settings.is_empty();
+    net::reveal_headers(&config.debug.reveal_headers);
+    let Applied { added, removed, changed } = gateway.apply(config.into(), lock.as_ref());
+    if !settings.is_empty() {
+        RestartRequired { settings: &settings }.emit();
+    }
+    if differs || !changed.is_empty() || reports_anyway {
+        metrics::config_reloaded(true);
+        ConfigReloaded { added: &added, removed: &removed, changed: &changed }.emit();
+    }
+}
+
+/// Puts back the settings that are read only at start, and names those that `wanted` would have changed.
+fn keep_fixed_settings(running: &Config, wanted: &mut Config) -> Vec<String> {
+    let mut named = Vec::new();
+    macro_rules! keep {
+        ($section:ident, $($field:ident: $key:literal),+) => {$(
+            if wanted.$section.$field != running.$section.$field {
+                wanted.$section.$field.clone_from(&running.$section.$field);
+                named.push(concat!(stringify!($section), ".", $key).to_owned());
+            }
+        )+};
+        // The pattern makes a new setting fail to compile until it is named here.
+        (all $type:ident $section:ident, $($field:ident: $key:literal),+) => {
+            let $type { $($field: _),+ } = running.$section;
+            keep!($section, $($field: $key),+);
+        };
+    }
+    keep!(all Server server,
+        transport: "transport", host: "host", port: "port", path: "path", drain_timeout: "drainTimeout",
+        max_message_size: "maxMessageSize", max_bytes_in_flight: "maxBytesInFlight", max_sessions: "maxSessions",
+        max_connections: "maxConnections", request_timeout: "requestTimeout",
+        session_idle_timeout: "sessionIdleTimeout", question_timeout: "questionTimeout",
+        allowed_origins: "allowedOrigins", allowed_hosts: "allowedHosts", auth: "auth");
+    keep!(all Admin admin, host: "host", port: "port");
+    keep!(logging, server_level: "serverLevel");
+    keep!(debug, socket: "socket");
+    named
+}
