@@ -50,8 +50,9 @@ impl Reloader {
     }
 
     pub async fn run(mut self, gateway: &Gateway) -> Infallible {
-        // With no stamps, the first poll finds any change that was made while umcp started.
-        let mut seen = Files([(self.source.path.clone(), None), (gateway.config().lock_file.clone(), None)]);
+        // A stamp that fits no file makes the first poll find any change that was made while umcp started.
+        let (path, stamp) = stamped(self.source.path.as_deref());
+        let mut seen = Files([(path, stamp.map(|stamp| Stamp { size: u64::MAX, ..stamp })), (None, None)]);
         let mut is_refused = false;
         loop {
             let read = tokio::select! {
@@ -80,7 +81,7 @@ async fn next_change(source: &Source, seen: &Files, gateway: &Gateway) -> (Files
             continue;
         }
         let Some((files, reading)) = read(source).await else { continue };
-        let in_place = files.config_identity() == seen.config_identity();
+        let in_place = seen.config_identity().is_none_or(|old| files.config_identity() == Some(old));
         let suspect = in_place && reading.as_ref().is_ok_and(|(new, _)| has_lost(&gateway.config(), new));
         sleep(if suspect { SETTLE_AFTER_LOSS } else { SETTLE }).await;
         if files.are_current().await {

@@ -22,5 +22,10 @@ mod shutdown;
 mod spans;
 mod stdio;
 mod streams;
+
+mod lock;
+
+mod reload;
+
 mod support;
 mod tasks;
