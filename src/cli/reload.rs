@@ -163,7 +163,8 @@ fn keep_fixed_settings(running: &Config, wanted: &mut Config) -> Vec<String> {
         };
     }
     keep!(all Server server,
-        transport: "transport", host: "host", port: "port", path: "path", drain_timeout: "drainTimeout",
+        transport: "transport", host: "host", port: "port", path: "path",
+        shutdown_delay: "shutdownDelay", drain_timeout: "drainTimeout",
         max_message_size: "maxMessageSize", max_bytes_in_flight: "maxBytesInFlight", max_sessions: "maxSessions",
         max_connections: "maxConnections", request_timeout: "requestTimeout",
         session_idle_timeout: "sessionIdleTimeout", question_timeout: "questionTimeout",

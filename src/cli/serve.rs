@@ -80,8 +80,10 @@ pub async fn serve(config: Config, source: Option<Source>) -> Result<(), Failure
     ShutdownSignal { reason }.emit();
     let began = Instant::now();
     let shut_down = async {
+        server.linger().await;
+        let drained_by = Instant::now() + config.server.drain_timeout;
         let Drained { finished, aborted } = server.drain().await;
-        let deadline = (began + config.server.drain_timeout).max(Instant::now() + LAST_WRITES);
+        let deadline = drained_by.max(Instant::now() + LAST_WRITES);
         let _ = tokio::join!(timeout_at(deadline, endpoint.finish()), gateway.stop());
         ShutdownComplete { drained: finished, aborted, duration_ms: began.elapsed() }.emit();
     };

@@ -15,6 +15,7 @@ pub(super) const SCALARS: &[&str] = &[
     "server.host",
     "server.port",
     "server.path",
+    "server.shutdownDelay",
     "server.drainTimeout",
     "server.maxMessageSize",
     "server.maxBytesInFlight",

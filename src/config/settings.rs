@@ -100,6 +100,10 @@ pub struct Server {
     pub port: u16,
     /// The URL path of the MCP endpoint.
     pub path: String,
+    /// How long to go on serving, unready, after a signal, so that a load balancer and its agents can move on.
+    #[serde(deserialize_with = "units::duration")]
+    #[schemars(with = "DurationText", extend("default" = "0s"))]
+    pub shutdown_delay: Duration,
     /// How long running calls may take to finish at shutdown.
     #[serde(deserialize_with = "units::duration")]
     #[schemars(with = "DurationText", extend("default" = "25s"))]
@@ -143,6 +147,7 @@ impl Default for Server {
             host: LOOPBACK.into(),
             port: 8787,
             path: "/mcp".into(),
+            shutdown_delay: Duration::ZERO,
             drain_timeout: Duration::from_secs(25),
             max_message_size: 32 * MIB,
             max_bytes_in_flight: 128 * MIB,

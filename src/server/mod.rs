@@ -18,11 +18,12 @@ pub mod stdio;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use ::http::HeaderMap;
 use bytes::Bytes;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -43,6 +44,8 @@ pub struct Server {
     parked: parked::Parking,
     /// Each running request holds a token of it.
     running: TaskTracker,
+    /// Set at the start of `shutdownDelay`.
+    leaving: AtomicBool,
     draining: CancellationToken,
     aborted: CancellationToken,
 }
@@ -84,13 +87,26 @@ impl Server {
             budget,
             parked: parked::Parking::default(),
             running: TaskTracker::new(),
+            leaving: AtomicBool::new(false),
             draining: CancellationToken::new(),
             aborted: CancellationToken::new(),
         })
     }
 
     pub fn is_ready(&self) -> bool {
-        !self.draining.is_cancelled() && self.gateway.snapshot().ready
+        !self.is_leaving() && !self.draining.is_cancelled() && self.gateway.snapshot().ready
+    }
+
+    fn is_leaving(&self) -> bool {
+        self.leaving.load(Relaxed)
+    }
+
+    /// Serves on for `shutdownDelay`, while a load balancer and the agents turn to other replicas.
+    pub async fn linger(&self) {
+        if !self.settings.shutdown_delay.is_zero() {
+            self.leaving.store(true, Relaxed);
+            sleep(self.settings.shutdown_delay).await;
+        }
     }
 
     /// Refuses new requests, ends idle streams, and gives running requests `drainTimeout` to finish.

@@ -52,6 +52,39 @@ async fn a_call_that_outlasts_the_drain_is_told_so_and_counted() {
 }
 
 #[tokio::test]
+async fn during_the_shutdown_delay_calls_are_served_and_their_connections_closed() {
+    let upstream = Upstream::http(Modern);
+    let long = json!({"server": {"shutdownDelay": "1h"}});
+    let umcp = Umcp::start(merge(config([("a", upstream.provider())]), long)).await;
+    let agent = umcp.agent(Legacy).await;
+    assert_eq!(agent.call("t_a_echo", json!({})).await.header("connection"), "");
+
+    umcp.signal(Signal::TERM);
+    umcp.wait_for_event("shutdown.signal", json!({})).await;
+    while umcp.admin("/readyz").await.status != 503 {}
+    assert_eq!(agent.call("t_a_echo", json!({})).await.header("connection"), "close");
+    assert_eq!(upstream.runs("echo"), 2);
+}
+
+#[tokio::test]
+async fn idle_connections_end_with_the_shutdown_delay_and_running_calls_do_not() {
+    use tokio::io::AsyncReadExt;
+    let upstream = Upstream::http(Modern);
+    let brief = json!({"server": {"shutdownDelay": "100ms", "drainTimeout": "1h", "requestTimeout": "1h"}});
+    let mut umcp = Umcp::start(merge(config([("a", upstream.provider())]), brief)).await;
+    let url = url::Url::parse(&umcp.url()).unwrap();
+    let mut idle = tokio::net::TcpStream::connect(url.authority()).await.unwrap();
+    let call = running(&umcp, Legacy).await;
+
+    umcp.signal(Signal::TERM);
+    let closed = tokio::time::timeout(std::time::Duration::from_secs(60), idle.read(&mut [0])).await;
+    assert_eq!(closed.expect("the idle connection stayed open").unwrap(), 0);
+    upstream.release();
+    assert_eq!(call.finish().await.text(), "finished");
+    assert_eq!(umcp.exit_code().await, Some(0));
+}
+
+#[tokio::test]
 async fn a_second_signal_exits_at_once() {
     let upstream = Upstream::http(Modern);
     let long = json!({"server": {"drainTimeout": "1h"}});

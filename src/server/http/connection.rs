@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -18,6 +19,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
 use super::Endpoint;
+use crate::server::Server;
 use crate::telemetry::events::ServerHttpError;
 
 /// The most that a connection buffers in each direction, and so the largest head of a request.
@@ -40,17 +42,24 @@ pub async fn serve(endpoint: Arc<Endpoint>, stream: TcpStream, peer: SocketAddr)
     let stream = Timed { stream, phase, limit: endpoint.server.settings.request_timeout, deadline: None };
     let service = service_fn(|request| async move {
         phase.store(BUSY, Relaxed);
-        let response = endpoint.handle(request, peer).await;
+        let mut response = endpoint.handle(request, peer).await;
+        if endpoint.server.is_leaving() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         phase.store(IDLE, Relaxed);
         Ok::<_, Infallible>(response)
     });
     let mut builder = http1::Builder::new();
     builder.header_read_timeout(None).max_buf_size(BUFFER).auto_date_header(false);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    // Behind a load balancer, a connection that is kept through the drain would bring calls that must be refused.
+    let Server { settings, draining, .. } = &*endpoint.server;
+    let retires = !settings.shutdown_delay.is_zero() && !draining.is_cancelled();
+    let closing = if retires { draining } else { &endpoint.closing };
     let ended = tokio::select! {
         biased;
         ended = &mut connection => ended,
-        () = endpoint.closing.cancelled() => {
+        () = closing.cancelled() => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }
