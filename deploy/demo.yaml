@@ -24,7 +24,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
         umcp-instance: umcp
       annotations:
-        checksum/umcp-startup-config: 44136fa355b3678a
+        checksum/umcp-startup-config: 7ebba0e76eab0fd8
         prometheus.io/path: /metrics
         prometheus.io/port: "9464"
         prometheus.io/scrape: "true"

@@ -4,6 +4,6 @@ description: One MCP endpoint for an AI agent, as a native sidecar or a shared D
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# From 1.30 on, native sidecars and the preStop sleep action are both on by default.
-kubeVersion: ">=1.30.0-0"
+# From 1.29 on, native sidecars are on by default.
+kubeVersion: ">=1.29.0-0"
 keywords: [mcp, sidecar, agent, opentelemetry]

@@ -96,7 +96,7 @@ agent:
 
 standalone:
   replicas: 2
-  preStopSeconds: 5
+  shutdownDelaySeconds: 5
   auth:
     enabled: true
     existingSecret: "" # each of its keys is a valid token; if empty, the chart makes one

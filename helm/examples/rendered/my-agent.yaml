@@ -14,7 +14,7 @@ spec:
         app: my-agent
         umcp-instance: "my-agent-umcp"
       annotations:
-        checksum/umcp-startup-config: "44136fa355b3678a"
+        checksum/umcp-startup-config: "7ebba0e76eab0fd8"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
         prometheus.io/path: /metrics

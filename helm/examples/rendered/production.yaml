@@ -122,7 +122,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
         umcp-instance: umcp
       annotations:
-        checksum/umcp-startup-config: 44136fa355b3678a
+        checksum/umcp-startup-config: 7ebba0e76eab0fd8
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -171,7 +171,7 @@ spec:
             - { name: UMCP_ADMIN__HOST, value: "0.0.0.0" }
             - { name: UMCP_ADMIN__PORT, value: "9464" }
             - { name: UMCP_SERVER__HOST, value: "0.0.0.0" }
-            - { name: UMCP_SERVER__ALLOWED_HOSTS, value: "umcp,umcp.default,umcp.default.svc,umcp.default.svc.cluster.local" }
+            - { name: UMCP_SERVER__SHUTDOWN_DELAY, value: 5s }
             - { name: UMCP_SERVER__AUTH__BEARER__DIR, value: /run/umcp/tokens }
             - { name: K8S_NAMESPACE_NAME, valueFrom: { fieldRef: { fieldPath: metadata.namespace } } }
             - { name: K8S_NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
@@ -206,9 +206,6 @@ spec:
             - { name: umcp-config, mountPath: /etc/umcp, readOnly: true }
             - { name: umcp-auth, mountPath: /run/umcp/tokens, readOnly: true }
             - { name: umcp-secret-0, mountPath: /run/secrets/tracker, readOnly: true }
-          lifecycle:
-            preStop:
-              sleep: { seconds: 5 }
       volumes:
         - { name: umcp-tmp, emptyDir: { sizeLimit: 64Mi } }
         - { name: umcp-home, emptyDir: { sizeLimit: 1Gi } }

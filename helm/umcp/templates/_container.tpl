@@ -68,12 +68,17 @@ volumeMounts:
 - { name: UMCP_ADMIN__PORT, value: "{{ .Values.adminPort }}" }
 {{- if eq .Values.mode "standalone" }}
 - { name: UMCP_SERVER__HOST, value: {{ quote .Values.listenAddress }} }
+{{- /* A preStop sleep would not do: only umcp can tell agents to give up the connections that they keep open. */}}
+- { name: UMCP_SERVER__SHUTDOWN_DELAY, value: {{ int .Values.standalone.shutdownDelaySeconds }}s }
 {{- $name := include "umcp.fullname" . }}
 {{- $hosts := dig "server" "allowedHosts" list .Values.config }}
+{{- /* With a token and no list, umcp answers to any name. */}}
+{{- if or $hosts (not .Values.standalone.auth.enabled) }}
 {{- range list "" ".%s" ".%s.svc" ".%s.svc.cluster.local" }}
   {{- $hosts = append $hosts (print $name (replace "%s" $.Release.Namespace .)) }}
 {{- end }}
 - { name: UMCP_SERVER__ALLOWED_HOSTS, value: {{ join "," $hosts | quote }} }
+{{- end }}
 {{- if include "umcp.authSecret" . }}
 - { name: UMCP_SERVER__AUTH__BEARER__DIR, value: /run/umcp/tokens }
 {{- else }}

@@ -50,7 +50,9 @@ http://{{ eq .Values.mode "standalone" | ternary $service "127.0.0.1" }}:{{ .Val
 {{- define "umcp.check" -}}
 {{- $v := .Values -}}
 {{- $owned := dict "server.transport" "mode" "server.host" "mode" "server.port" "port" "server.drainTimeout" "drainSeconds" "admin.host" "listenAddress" "admin.port" "adminPort" -}}
-{{- if eq $v.mode "standalone" }}{{ $_ := set $owned "server.auth" "standalone.auth" }}{{ end -}}
+{{- if eq $v.mode "standalone" -}}
+  {{- $owned = merge $owned (dict "server.auth" "standalone.auth" "server.shutdownDelay" "standalone.shutdownDelaySeconds") -}}
+{{- end -}}
 {{- range $path, $value := $owned -}}
   {{- $keys := splitList "." $path -}}
   {{- if hasKey (get $v.config (first $keys) | default dict) (last $keys) -}}

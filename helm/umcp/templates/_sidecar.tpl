@@ -37,7 +37,7 @@ umcp-instance: {{ include "umcp.fullname" . | quote }}
 
 {{- define "umcp.podAnnotations" -}}
 {{- /* The rest of the config is reloaded in place; these parts are read at start, so a change rolls the pods. */ -}}
-checksum/umcp-startup-config: {{ pick .Values.config "server" "debug" | toJson | sha256sum | trunc 16 | quote }}
+checksum/umcp-startup-config: {{ list .Values.config.server .Values.config.debug (dig "logging" "serverLevel" "" .Values.config) | toJson | sha256sum | trunc 16 | quote }}
 {{- if and .Values.monitoring.scrapeAnnotations (not .Values.monitoring.podMonitor.enabled) }}
 prometheus.io/scrape: "true"
 prometheus.io/port: "{{ .Values.adminPort }}"
@@ -46,9 +46,9 @@ prometheus.io/path: /metrics
 {{- end }}
 
 {{/*
-terminationGracePeriodSeconds. One period covers all that happens in turn: the agent's shutdown or the
-preStop sleep, the drain, and ten seconds for closing upstreams and flushing spans.
+terminationGracePeriodSeconds. One period covers all that happens in turn: the agent's shutdown or a
+replica's delay, the drain, and ten seconds for closing upstreams and flushing spans.
 */}}
 {{- define "umcp.gracePeriod" -}}
-{{- add (eq .Values.mode "standalone" | ternary .Values.standalone.preStopSeconds .Values.agent.shutdownSeconds) .Values.drainSeconds 10 -}}
+{{- add (eq .Values.mode "standalone" | ternary .Values.standalone.shutdownDelaySeconds .Values.agent.shutdownSeconds) .Values.drainSeconds 10 -}}
 {{- end }}

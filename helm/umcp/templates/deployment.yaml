@@ -36,9 +36,6 @@ spec:
       {{- end }}
       containers:
         - {{ include "umcp.container" . | indent 10 | trim }}
-          lifecycle:
-            preStop:
-              sleep: { seconds: {{ .Values.standalone.preStopSeconds }} }
       {{- else }}
       initContainers:
         {{- include "umcp.sidecar" . | nindent 8 }}

@@ -91,6 +91,13 @@ test("the grace period covers the drain and what comes before it", async () => {
   assert.equal((await pod({ drainSeconds: 600, mode: "standalone" })).spec.terminationGracePeriodSeconds, 615);
 });
 
+test("a standalone with no token answers only to the Service's names and the listed ones", async () => {
+  const { spec } = await pod({ mode: "standalone", standalone: { auth: { enabled: false } }, config: { server: { allowedHosts: ["mcp.example.com"] } } });
+  const env = Object.fromEntries(spec.containers[0].env.map(({ name, value }: Manifest) => [name, value]));
+  assert.equal(env.UMCP_SERVER__AUTH, "none");
+  assert.equal(env.UMCP_SERVER__ALLOWED_HOSTS, "mcp.example.com,umcp,umcp.ai,umcp.ai.svc,umcp.ai.svc.cluster.local");
+});
+
 test("an empty list of peers lets nobody in", async () => {
   const networkPolicy = { enabled: true, metricsFrom: [], agentsFrom: [] };
   assert.deepEqual((await render({ networkPolicy })).NetworkPolicy.spec.ingress, []);
