@@ -16,6 +16,8 @@ pub mod config;
 
 pub mod credentials;
 
+pub mod debug;
+
 pub mod demo;
 
 pub mod gateway;

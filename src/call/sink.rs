@@ -108,6 +108,10 @@ impl Sink {
         let _ = self.state.call.set(call);
     }
 
+    pub fn call(&self) -> Option<&CallContext> {
+        self.state.call.get()
+    }
+
     /// Puts a question to the agent and waits for its answer. Dropping the future withdraws it.
     pub async fn ask(&self, method: &str, params: Object, patience: Duration) -> Result<Object, RpcError> {
         // Ids start anywhere, so that an answer meant for an earlier process matches no question of this one.

@@ -6,6 +6,7 @@ pub mod discover;
 mod dry_run;
 mod failure;
 mod flags;
+mod inspect;
 mod lock;
 mod login;
 pub mod output;
@@ -84,6 +85,9 @@ enum Command {
     /// Call one tool through a running umcp; exits with 1 if the tool reports an error
     #[command(after_help = call::EXAMPLES)]
     Call(call::Args),
+    /// Watch a running umcp: providers, calls, messages and headers, live
+    #[command(after_help = inspect::EXAMPLES)]
+    Inspect(inspect::Args),
     /// Print the JSON Schema of the config
     #[command(after_help = "Example:\n  umcp schema > umcp.schema.json")]
     Schema,
@@ -122,6 +126,7 @@ impl Command {
             Self::Login(args) => login::run(args).await,
             Self::Tools(args) => tools::run(args).await,
             Self::Call(args) => call::run(args).await,
+            Self::Inspect(args) => inspect::run(args).await,
             Self::Schema => output::line(format_args!("{:#}", config::schema())),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -5,9 +5,14 @@ use std::io::{self, Write};
 
 use super::Failure;
 
-/// Prints `text` and a newline. A reader that has gone, as `head` does, is no failure.
+/// Prints `text` and a newline.
 pub fn line(text: impl Display) -> Result<(), Failure> {
-    match writeln!(io::stdout().lock(), "{text}") {
+    written(writeln!(io::stdout().lock(), "{text}"))
+}
+
+/// A reader that has gone, as `head` does, is no failure.
+pub fn written(result: io::Result<()>) -> Result<(), Failure> {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::new(format_args!("cannot write to stdout: {error}")))
         }

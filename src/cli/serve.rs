@@ -19,7 +19,7 @@ use crate::server::{Drained, Server, http, stdio};
 use crate::telemetry::events::{
     AdminStarted, HttpServerStarted, ShutdownComplete, ShutdownSignal, StdioServerStarted,
 };
-use crate::{admin, net, upstream};
+use crate::{admin, debug, net, upstream};
 
 /// How long the last responses get to leave, at least.
 const LAST_WRITES: Duration = Duration::from_millis(500);
@@ -70,6 +70,7 @@ pub async fn serve(config: Config, source: Option<Source>) -> Result<(), Failure
     drop(lock);
     let server = Server::new(gateway.clone(), for_requests);
     let _admin = admin_listener.map(|listener| start_admin(&config, listener, server.clone())).transpose()?;
+    let viewers = debug::Outlet::open(&config.debug, &gateway, &server);
     let endpoint = Endpoint::start(&config, mcp_listener, server.clone())?;
 
     let reason = tokio::select! {
@@ -86,6 +87,7 @@ pub async fn serve(config: Config, source: Option<Source>) -> Result<(), Failure
         let deadline = drained_by.max(Instant::now() + LAST_WRITES);
         let _ = tokio::join!(timeout_at(deadline, endpoint.finish()), gateway.stop());
         ShutdownComplete { drained: finished, aborted, duration_ms: began.elapsed() }.emit();
+        viewers.finish().await;
     };
     tokio::select! {
         () = shut_down => Ok(()),

@@ -51,6 +51,7 @@ Point an agent at that URL, or try these in another terminal:
   {umcp} call demo_math_count '{{"seconds": 5}}'    # live progress; press Ctrl+C here and it still finishes
   {umcp} call demo_math_divide '{{"a": 1, "b": 0}}' # a tool error
   {umcp} call demo_notes_whoami                   # twice: the keys take turns, and neither gets out
+  {umcp} inspect                                  # watch those calls live
   curl -s {admin}/metrics | grep umcp_tool_calls_total
 
 {log}Ctrl+C stops the demo.

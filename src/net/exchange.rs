@@ -108,6 +108,7 @@ impl Drop for Exchange<'_> {
                 method,
                 url,
                 status,
+                duration_ms: self.started.elapsed(),
                 request_headers: &request_headers,
                 response_headers: &all_shown(received),
                 revealed_request: Revealed { names: &names, headers: sent },

@@ -7,12 +7,13 @@ use serde_json::json;
 
 use super::routing::{self, Routed, is_routed};
 use super::{Inbound, Server};
-use crate::call::{self, Answer, CallError, Reply, Watch};
+use crate::call::{self, Agent, Answer, CallError, Reply, Watch};
 use crate::catalog::Kind;
 use crate::gateway::Snapshot;
 use crate::pipeline::observe_refusal;
+use crate::telemetry::events::AgentSeen;
 use crate::telemetry::{
-    CallContext, Incoming, Outcome, ServerInfo, ServerSpan, SpanHandle, Transport, metrics,
+    CallContext, Incoming, Outcome, ServerInfo, ServerSpan, SpanHandle, Transport, metrics, tap,
 };
 use crate::wire::{LogLevel, Method, Object, RpcError, Version, Writer, code, encode, json, meta};
 
@@ -32,6 +33,11 @@ impl Drop for Count {
 
 impl Server {
     pub(super) fn dispatch(self: &Arc<Self>, inbound: Inbound) -> BoxFuture<'static, Reply> {
+        if tap::active() {
+            let Agent { version, capabilities, info, .. } = &inbound.agent;
+            AgentSeen { version: version.as_str(), info: info.as_deref(), capabilities: &capabilities.text }
+                .emit();
+        }
         // A listen is an idle stream, which shutdown ends rather than waits for.
         let (server, running) =
             (self.clone(), (inbound.method != Method::Listen).then(|| self.running.token()));

@@ -7,6 +7,7 @@ mod dispatch;
 pub mod http;
 mod legacy;
 mod listen;
+mod local;
 mod modern;
 mod parked;
 mod replies;

@@ -19,6 +19,7 @@ use super::replies::{Out, Replies};
 use super::session::{Handshake, Session};
 use super::{Origin, Server};
 use crate::call::pipe::{LineReader, write_lines};
+use crate::telemetry::events::Hop;
 use crate::wire::lines::Line;
 use crate::wire::message::{self, Parsed};
 use crate::wire::sse::TooLarge;
@@ -81,6 +82,11 @@ impl Endpoint {
     }
 }
 
+fn leaving(message: Rope) -> Rope {
+    Hop::ToAgent.carries_rope(&message, None);
+    message
+}
+
 struct Peer {
     server: Arc<Server>,
     out: mpsc::Sender<Rope>,
@@ -106,7 +112,7 @@ impl Peer {
         };
         match replies {
             Replies::Ready(None) => {}
-            Replies::Ready(Some(out)) => drop(self.out.send(out.into_message()).await),
+            Replies::Ready(Some(out)) => drop(self.out.send(leaving(out.into_message())).await),
             replies => self.forward(replies.map(Out::into_message)),
         }
     }
@@ -116,7 +122,7 @@ impl Peer {
         self.streams.spawn(async move {
             let mut messages = std::pin::pin!(messages);
             while let Some(message) = messages.next().await {
-                if out.send(message).await.is_err() {
+                if out.send(leaving(message)).await.is_err() {
                     break;
                 }
             }
@@ -124,6 +130,7 @@ impl Peer {
     }
 
     fn accept(&mut self, line: &bytes::Bytes) -> Replies {
+        Hop::FromAgent.carries(line, None);
         let (server, origin) = (self.server.clone(), Origin::default());
         match (message::parse(line), self.session.clone()) {
             (Err(malformed), _) => {

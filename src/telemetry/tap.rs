@@ -1,23 +1,45 @@
 //! Lets a live viewer listen to events of every level, whatever the log's own level is.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc;
 
 use super::Level;
 
 /// The events that may wait for one listener; it loses those beyond.
-pub const BACKLOG: usize = 4096;
+pub const BACKLOG: usize = 16_384;
+/// It also loses those that come while this many bytes wait.
+pub const BACKLOG_BYTES: usize = 8 << 20;
+/// How many facts [`is_news`] remembers.
+const MAX_TOLD: usize = 256;
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
 static OUTLETS: RwLock<Vec<Outlet>> = RwLock::new(Vec::new());
+static TOLD: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
 struct Outlet {
     records: mpsc::Sender<Record>,
-    lost: Arc<AtomicU64>,
+    counts: Arc<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    waiting_bytes: AtomicUsize,
+    lost: AtomicU64,
+}
+
+impl Outlet {
+    fn has_room(&self) -> bool {
+        self.records.capacity() > 0 && self.counts.waiting_bytes.load(Ordering::Relaxed) < BACKLOG_BYTES
+    }
+
+    fn lose(&self) {
+        self.counts.lost.fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 /// One event, as the log spells it: a JSON object and a newline.
@@ -30,7 +52,7 @@ pub struct Record {
 /// Receives events until it is dropped.
 pub struct Listener {
     records: mpsc::Receiver<Record>,
-    lost: Arc<AtomicU64>,
+    counts: Arc<Counts>,
 }
 
 /// Whether anyone listens.
@@ -41,9 +63,9 @@ pub fn active() -> bool {
 
 pub fn listen() -> Listener {
     let (sender, records) = mpsc::channel(BACKLOG);
-    let lost = Arc::<AtomicU64>::default();
-    change(|outlets| outlets.push(Outlet { records: sender, lost: Arc::clone(&lost) }));
-    Listener { records, lost }
+    let counts = Arc::<Counts>::default();
+    change(|outlets| outlets.push(Outlet { records: sender, counts: Arc::clone(&counts) }));
+    Listener { records, counts }
 }
 
 fn change(edit: impl FnOnce(&mut Vec<Outlet>)) {
@@ -51,14 +73,39 @@ fn change(edit: impl FnOnce(&mut Vec<Outlet>)) {
     edit(&mut outlets);
     ACTIVE.store(!outlets.is_empty(), Ordering::Relaxed);
     drop(outlets);
+    TOLD.lock().clear();
     tracing::callsite::rebuild_interest_cache();
 }
 
+/// Whether some listener has room for an event that is costly to spell. If none has, it counts as lost.
+pub(super) fn admits() -> bool {
+    let outlets = OUTLETS.read();
+    let admits = outlets.iter().any(Outlet::has_room);
+    if !admits {
+        outlets.iter().for_each(Outlet::lose);
+    }
+    admits
+}
+
+/// Whether the fact with this hash has not been told since the listeners last changed.
+pub(super) fn is_news(hash: u64) -> bool {
+    let mut told = TOLD.lock();
+    if told.len() >= MAX_TOLD {
+        told.clear();
+    }
+    told.insert(hash)
+}
+
 pub(super) fn offer(level: Level, line: &[u8]) {
-    let record = Record { level, line: Bytes::copy_from_slice(line) };
+    let mut copy = None;
     for outlet in OUTLETS.read().iter() {
-        if outlet.records.try_send(record.clone()).is_err() {
-            outlet.lost.fetch_add(1, Ordering::Relaxed);
+        match outlet.has_room().then(|| outlet.records.try_reserve()) {
+            Some(Ok(place)) => {
+                outlet.counts.waiting_bytes.fetch_add(line.len(), Ordering::Relaxed);
+                let line = copy.get_or_insert_with(|| Bytes::copy_from_slice(line)).clone();
+                place.send(Record { level, line });
+            }
+            _ => outlet.lose(),
         }
     }
 }
@@ -66,22 +113,28 @@ pub(super) fn offer(level: Level, line: &[u8]) {
 impl Listener {
     /// Waits for the next event. Cancelling the wait loses none.
     pub async fn next(&mut self) -> Record {
-        self.records.recv().await.expect("an outlet stays until its listener is dropped")
+        let record = self.records.recv().await.expect("an outlet stays until its listener is dropped");
+        self.taken(record)
     }
 
     /// The next event, if one is waiting.
     pub fn try_next(&mut self) -> Option<Record> {
-        self.records.try_recv().ok()
+        self.records.try_recv().ok().map(|record| self.taken(record))
+    }
+
+    fn taken(&self, record: Record) -> Record {
+        self.counts.waiting_bytes.fetch_sub(record.line.len(), Ordering::Relaxed);
+        record
     }
 
     /// How many events this listener was too slow for since it last asked.
     pub fn take_lost(&self) -> u64 {
-        self.lost.swap(0, Ordering::Relaxed)
+        self.counts.lost.swap(0, Ordering::Relaxed)
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        change(|outlets| outlets.retain(|outlet| !Arc::ptr_eq(&outlet.lost, &self.lost)));
+        change(|outlets| outlets.retain(|outlet| !Arc::ptr_eq(&outlet.counts, &self.counts)));
     }
 }

@@ -41,6 +41,7 @@ pub fn own_id(value: &[u8]) -> Option<u64> {
 impl Link {
     /// Takes text from a stream that belongs to no one request. False if it was not JSON-RPC at all.
     pub async fn receive(self: &Arc<Self>, text: &Bytes) -> bool {
+        self.heard(text, None);
         let mut understood = true;
         for message in read(text) {
             match message {

@@ -18,7 +18,8 @@ use crate::call::{AgentSession, CallError, Headers};
 use crate::catalog::ServerInfo;
 use crate::credentials::Key;
 use crate::net;
-use crate::telemetry::events::MessageSkipped;
+use crate::telemetry::CallContext;
+use crate::telemetry::events::{Hop, MessageSkipped};
 use crate::wire::{LogLevel, Rope, Version};
 
 /// How long a message that needs no answer may take to be accepted.
@@ -99,7 +100,10 @@ impl Link {
     /// Sends a message whose answer, if it has one, comes through the inbox.
     pub async fn tell(&self, message: Rope) -> Result<(), CallError> {
         match &self.transport {
-            Transport::Stdio(stdin) => stdin.send(message).await.map_err(|_| CallError::SessionLost),
+            Transport::Stdio(stdin) => {
+                Hop::ToProvider(self.provider_id()).carries_rope(&message, None);
+                stdin.send(message).await.map_err(|_| CallError::SessionLost)
+            }
             Transport::Http(_) | Transport::Sse(_) => self.post_for_acceptance(message).await,
         }
     }
@@ -124,6 +128,11 @@ impl Link {
     pub fn fail(&self, error: CallError) {
         self.closed.cancel();
         self.inbox.fail_all(error);
+    }
+
+    /// Shows a viewer what the upstream sent.
+    pub fn heard(&self, text: &[u8], call: Option<&CallContext>) {
+        Hop::FromProvider(self.provider_id()).carries(text, call);
     }
 
     pub fn skipped(&self, reason: &str) {

@@ -14,7 +14,7 @@ use crate::server::accept::Received;
 use crate::server::replies::Replies;
 use crate::server::session::{Handshake, Session};
 use crate::server::sessions::NoSession;
-use crate::telemetry::events::ServerHttpError;
+use crate::telemetry::events::{Hop, ServerHttpError};
 use crate::wire::headers::{SESSION, VERSION};
 use crate::wire::message::{self, Parsed};
 use crate::wire::{Message, Method, Version};
@@ -118,6 +118,7 @@ impl Endpoint {
     }
 
     async fn post(&self, text: bytes::Bytes, headers: HeaderMap, peer: SocketAddr) -> Response {
+        Hop::FromAgent.carries(&text, None);
         let (takes_json, takes_events) = takes(&headers);
         let origin = Origin { headers: Some(headers), peer: Some(peer), json_only: !takes_events };
         let (replies, created) = self.accept_post(text, origin);

@@ -13,7 +13,7 @@ use http_body_util::{Either, StreamBody};
 use tokio::time::timeout;
 
 use crate::server::replies::{Out, Replies};
-use crate::telemetry::events::ServerHttpError;
+use crate::telemetry::events::{Hop, ServerHttpError};
 use crate::wire::{Rope, RpcError, code, message, sse};
 
 /// How long a stream may be silent. Clients and load balancers give up on one that says nothing for a minute or so.
@@ -54,6 +54,7 @@ pub fn empty(status: StatusCode) -> Response {
 }
 
 fn json(message: Rope, status: StatusCode) -> Response {
+    Hop::ToAgent.carries_rope(&message, None);
     let mut response = empty(status).map(|_| Either::Left(message));
     let mut set =
         |name, value| response.headers_mut().insert::<HeaderName>(name, HeaderValue::from_static(value));
@@ -71,7 +72,7 @@ fn json(message: Rope, status: StatusCode) -> Response {
 pub fn events(first: Rope, messages: impl Stream<Item = Rope> + Send + 'static) -> Response {
     let rest = stream::unfold(Box::pin(messages), |mut messages| async {
         let next = timeout(KEEP_ALIVE, messages.next()).await;
-        Some((next.map_or_else(|_| Some(keep_alive()), |message| message.map(sse::event))?, messages))
+        Some((next.map_or_else(|_| Some(keep_alive()), |message| message.map(event))?, messages))
     });
     let parts = |mut rope: Rope| {
         stream::iter(std::iter::from_fn(move || rope.pop()).map(|part| Ok(Frame::data(part))))
@@ -83,6 +84,11 @@ pub fn events(first: Rope, messages: impl Stream<Item = Rope> + Send + 'static) 
     let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache"), (no_buffering, "no")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
+}
+
+fn event(message: Rope) -> Rope {
+    Hop::ToAgent.carries_rope(&message, None);
+    sse::event(message)
 }
 
 pub fn keep_alive() -> Rope {
@@ -100,7 +106,7 @@ pub async fn answer(mut replies: Replies, takes_json: bool, takes_events: bool) 
                 return json(message, status);
             }
             Ok(None) if !takes_events => return empty(StatusCode::ACCEPTED),
-            Ok(Some(out)) if takes_events => break sse::event(out.into_message()),
+            Ok(Some(out)) if takes_events => break event(out.into_message()),
             Ok(None) | Err(_) if takes_events => break keep_alive(),
             _ => {}
         }

@@ -123,5 +123,7 @@ areas! {
 
     net,
 
+    viewer,
+
     telemetry,
 }

@@ -4,7 +4,7 @@ use http::HeaderMap;
 
 use super::Field;
 use crate::telemetry::log::Line;
-use crate::telemetry::{CallContext, Level, tap};
+use crate::telemetry::{CallContext, Level};
 
 events! {
     /// A provider's `tls` files changed; its new connections use them and the old ones are retired.
@@ -26,6 +26,7 @@ pub struct HttpHeaders<'a> {
     pub method: &'a str,
     pub url: &'a str,
     pub status: Option<u16>,
+    pub duration_ms: std::time::Duration,
     /// Redacted, as are `response_headers`.
     pub request_headers: &'a [(&'a str, String)],
     pub response_headers: &'a [(&'a str, String)],
@@ -41,9 +42,9 @@ impl HttpHeaders<'_> {
         macro_rules! fields {
             ($($field:ident),+) => { $(line.field(&const { key!($field) }, &self.$field);)+ };
         }
-        fields!(provider_id, method, url, status, request_headers, response_headers);
+        fields!(provider_id, method, url, status, duration_ms, request_headers, response_headers);
         fields!(revealed_request, revealed_response);
-        tap::offer(Level::Debug, &line.finish());
+        line.send_to_tap();
     }
 }
 

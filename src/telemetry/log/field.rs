@@ -30,13 +30,38 @@ pub struct Arguments<'a>(pub &'a [u8]);
 
 impl Field for Arguments<'_> {
     fn write(&self, out: &mut Vec<u8>) {
-        let start = out.len();
-        redact::arguments(self.0, out);
-        if !out[start..].iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
-            // In compact JSON these characters stand only inside strings, where an escape means the same.
-            let json = out.split_off(start);
-            String::from_utf8_lossy(&json).chars().for_each(|c| printable(c, out));
-        }
+        compact(out, |out| redact::arguments(self.0, out));
+    }
+}
+
+/// A protocol message or a part of one (raw JSON), for a viewer: redacted, and cut later than [`Arguments`].
+#[derive(Clone, Copy)]
+pub struct Payload<'a>(pub &'a [u8]);
+
+impl Field for Payload<'_> {
+    fn write(&self, out: &mut Vec<u8>) {
+        compact(out, |out| redact::payload(self.0, out));
+    }
+}
+
+/// A value that its maker has already redacted and bounded.
+pub struct Prepared<T>(pub T);
+
+impl<T: serde::Serialize> Field for Prepared<T> {
+    fn write(&self, out: &mut Vec<u8>) {
+        compact(out, |out| drop(serde_json::to_writer(out, &self.0)));
+    }
+}
+
+/// Lets `write` append compact JSON, and escapes what a terminal would obey.
+#[inline]
+fn compact(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    write(out);
+    if !out[start..].iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
+        // In compact JSON these characters stand only inside strings, where an escape means the same.
+        let json = out.split_off(start);
+        String::from_utf8_lossy(&json).chars().for_each(|c| printable(c, out));
     }
 }
 

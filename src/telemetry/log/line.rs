@@ -108,9 +108,19 @@ impl Line {
     }
 
     pub fn send(self) {
+        self.hand_to(super::deliver);
+    }
+
+    /// Sends the line to viewers, and never to the log.
+    pub(in crate::telemetry) fn send_to_tap(self) {
+        self.hand_to(crate::telemetry::tap::offer);
+    }
+
+    #[inline]
+    fn hand_to(self, deliver: impl FnOnce(Level, &[u8])) {
         let level = self.level;
         let mut out = self.finish();
-        super::deliver(level, &out);
+        deliver(level, &out);
         if out.capacity() <= KEPT_CAPACITY {
             out.clear();
             let _ = BUFFER.try_with(|buffer| buffer.set(out));

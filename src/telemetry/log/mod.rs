@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-pub use field::{Arguments, Field, Json, MAX_ITEMS, MAX_TEXT};
+pub use field::{Arguments, Field, Json, MAX_ITEMS, MAX_TEXT, Payload, Prepared};
 pub use line::{Key, Line};
 use writer::Writer;
 
@@ -67,12 +67,20 @@ pub(super) fn flush(patience: Duration) {
 /// [`events`](super::events), which keeps them documented.
 pub fn emit(level: Level, event: &str, msg: &str, call: Option<&CallContext>, fields: &[(&str, &dyn Field)]) {
     if level.enabled() {
-        let mut line = Line::named(level, event, msg, call);
-        for (name, value) in fields {
-            line.named_field(name, *value);
-        }
-        line.send();
+        with_fields(Line::named(level, event, msg, call), fields).send();
     }
+}
+
+/// Spells a line for one reader, and logs nothing.
+pub fn spell(level: Level, event: &str, msg: &str, fields: &[(&str, &dyn Field)]) -> Vec<u8> {
+    with_fields(Line::named(level, event, msg, None), fields).finish()
+}
+
+fn with_fields(mut line: Line, fields: &[(&str, &dyn Field)]) -> Line {
+    for (name, value) in fields {
+        line.named_field(name, *value);
+    }
+    line
 }
 
 fn deliver(level: Level, line: &[u8]) {

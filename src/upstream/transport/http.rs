@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::Reader;
 use crate::call::{CallError, Headers, Sink};
 use crate::net::{self, Response};
+use crate::telemetry::events::Hop;
 use crate::telemetry::{CallContext, redact};
 use crate::upstream::backoff::Backoff;
 use crate::upstream::delivery::{own_id, read};
@@ -89,6 +90,9 @@ impl Link {
         headers.extend(session.map(|id| (SESSION, id)));
         headers.extend(forwarded.iter().cloned());
         let grant = self.tenancy.key.authorize(&mut headers).await?;
+        if posts {
+            Hop::ToProvider(self.provider_id()).carries_rope(&body, context);
+        }
         let response = client.send(method, target, headers, body, context).await?;
         if response.status.is_success() {
             return Ok(response);
@@ -113,7 +117,7 @@ impl Link {
             }
         })
         .await;
-        let rpc = error_in(&text);
+        let rpc = error_in(&text).inspect(|_| self.heard(&text, None));
         let detail = rpc.as_ref().map_or_else(|| String::from_utf8_lossy(&text), RpcError::message);
         // A tool that has run may speak of a session of its own, under the code for bad arguments.
         let code = rpc.as_ref().map(RpcError::code);
@@ -224,6 +228,7 @@ impl Link {
                 Ok(None) => break unreadable.map_or(Ok(None), Err),
                 Err(error) => break Err(error),
             };
+            self.heard(&event.data, sink.and_then(Sink::call));
             for message in read(&event.data) {
                 match message {
                     // An error with no id can only mean the one request that this stream is for.

@@ -1,0 +1,237 @@
+//! The sidecar's end of the socket: it streams events to each viewer, and calls tools for them.
+
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::protocol::{self, Request, revealing_only};
+use super::socket::{self, Bound};
+use super::state::{Catalog, Health};
+use crate::config::{DebugSocket, Debugging};
+use crate::gateway::{Gateway, Snapshot};
+use crate::server::Server;
+use crate::telemetry::events::{InspectListening, InspectSocketFailed, InspectUnavailable, ViewerJoined};
+use crate::telemetry::log::{Field, Payload, Prepared, spell};
+use crate::telemetry::{Level, tap};
+use crate::wire::{Method, Object, Version, encode, meta};
+
+/// Each may hold [`tap::BACKLOG_BYTES`].
+const MAX_CONNECTIONS: usize = 8;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often the providers are looked at for a change.
+const POLL: Duration = Duration::from_millis(500);
+/// How long viewers get at shutdown to take the last lines.
+const LAST_LINES: Duration = Duration::from_millis(200);
+/// The size from which lines are written without gathering more.
+const BATCH: usize = 64 * 1024;
+/// How long a batch that was not full is followed by a pause, so that a busy sidecar writes seldom.
+const GATHER: Duration = Duration::from_millis(10);
+
+/// Keeps the socket open, if there is one, and removes it when dropped.
+pub struct Outlet {
+    shared: Arc<Shared>,
+    _bound: Option<Bound>,
+}
+
+struct Shared {
+    gateway: Arc<Gateway>,
+    server: Arc<Server>,
+    /// In lower case.
+    revealable: Vec<String>,
+    closing: CancellationToken,
+    connections: TaskTracker,
+}
+
+impl Outlet {
+    /// A socket that cannot be made is logged, and stops nothing.
+    pub fn open(settings: &Debugging, gateway: &Arc<Gateway>, server: &Arc<Server>) -> Self {
+        let shared = Arc::new(Shared {
+            gateway: gateway.clone(),
+            server: server.clone(),
+            revealable: settings.reveal_headers.iter().map(|name| name.to_ascii_lowercase()).collect(),
+            closing: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        });
+        let opened = match &settings.socket {
+            Some(DebugSocket::Off) => None,
+            Some(DebugSocket::At(socket)) => socket::bind(socket)
+                .inspect_err(|error| InspectSocketFailed { socket, error: &error.to_string() }.emit())
+                .ok(),
+            None => socket::bind_default().inspect_err(|error| InspectUnavailable { error }.emit()).ok(),
+        };
+        let bound = opened.map(|(listener, bound)| {
+            InspectListening { socket: &bound.0 }.emit();
+            tokio::spawn(shared.closing.clone().run_until_cancelled_owned(shared.clone().accept(listener)));
+            bound
+        });
+        Self { shared, _bound: bound }
+    }
+
+    /// Sends viewers what is left.
+    pub async fn finish(self) {
+        self.shared.closing.cancel();
+        self.shared.connections.close();
+        let _ = timeout(LAST_LINES, self.shared.connections.wait()).await;
+    }
+}
+
+impl Shared {
+    async fn accept(self: Arc<Self>, listener: UnixListener) {
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                sleep(POLL).await;
+                continue;
+            };
+            // The file's mode is set a moment after it appears, so it is not the only guard.
+            if !stream.peer_cred().is_ok_and(|peer| socket::is_owner_or_root(peer.uid())) {
+                continue;
+            }
+            if self.connections.len() < MAX_CONNECTIONS {
+                self.connections.spawn(self.clone().converse(stream));
+            } else {
+                let why = format!("{MAX_CONNECTIONS} viewers and their calls are attached, the limit");
+                let _ = timeout(POLL, refuse(stream, &why)).await;
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
+        let (mut line, mut reader) = (Vec::new(), BufReader::new((&mut stream).take(protocol::MAX_REQUEST)));
+        timeout(REQUEST_TIMEOUT, reader.read_until(b'\n', &mut line)).await??;
+        match serde_json::from_slice(&line) {
+            Ok(Request::Watch { show_headers }) => self.watch(stream, show_headers).await,
+            Ok(Request::Call { tool, arguments, log_level }) => {
+                self.call(stream, &tool, &arguments, &log_level).await
+            }
+            Err(_) => refuse(stream, "the request is over 1 MiB, or from another version of umcp").await,
+        }
+    }
+
+    async fn watch(&self, mut stream: UnixStream, mut shown: Vec<String>) -> io::Result<()> {
+        shown.iter_mut().for_each(|name| name.make_ascii_lowercase());
+        if let Some(name) = shown.iter().find(|name| !self.revealable.contains(name)) {
+            return refuse(stream, &format!("the sidecar's debug.revealHeaders does not list {name}")).await;
+        }
+        let mut events = tap::listen();
+        ViewerJoined { revealed: &shown }.emit();
+        let mut out = greeting();
+        let (mut told, mut poll, mut asked) = (Told::default(), interval(POLL), [0; 64]);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let mut last = false;
+            tokio::select! {
+                biased;
+                () = self.closing.cancelled() => last = true,
+                _ = poll.tick() => told.update(&self.gateway, &mut out),
+                read = stream.read(&mut asked) => match read? {
+                    0 => return Ok(()),
+                    _ => told = Told::default(),
+                },
+                record = events.next() => out.extend_from_slice(&revealing_only(&record.line, &shown)),
+            }
+            while (last || out.len() < BATCH)
+                && let Some(record) = events.try_next()
+            {
+                out.extend_from_slice(&revealing_only(&record.line, &shown));
+            }
+            if let count @ 1.. = events.take_lost() {
+                out.extend(spell(
+                    Level::Warn,
+                    protocol::LOST,
+                    "The viewer was too slow",
+                    &[("count", &count)],
+                ));
+            }
+            stream.write_all(&out).await?;
+            if last {
+                return Ok(());
+            }
+            if out.len() < BATCH {
+                sleep(GATHER).await;
+            }
+            out.clear();
+        }
+    }
+
+    async fn call(
+        &self,
+        mut stream: UnixStream,
+        tool: &str,
+        arguments: &RawValue,
+        level: &str,
+    ) -> io::Result<()> {
+        let meta = Object::new()
+            .with(meta::VERSION, encode(Version::MODERN.as_str()))
+            .with(meta::CAPABILITIES, "{}")
+            .with(
+                meta::CLIENT_INFO,
+                concat!(r#"{"name":"umcp inspect","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#),
+            )
+            .with(meta::LOG_LEVEL, encode(level))
+            .with(meta::PROGRESS_TOKEN, "1");
+        let params = Object::new()
+            .with("name", encode(tool))
+            .with("arguments", arguments.get().to_owned())
+            .with("_meta", meta.to_bytes());
+        let response = tokio::select! {
+            response = self.server.serve_one(Method::CallTool, params) => response.unwrap_or_default().to_bytes(),
+            _ = stream.read_u8() => return Ok(()),
+        };
+        let line =
+            spell(Level::Info, protocol::RESULT, "The call has ended", &[("response", &Payload(&response))]);
+        stream.write_all(&line).await
+    }
+}
+
+fn greeting() -> Vec<u8> {
+    let fields: [(_, &dyn Field); 3] = [
+        ("format", &protocol::FORMAT),
+        ("version", &env!("CARGO_PKG_VERSION")),
+        ("pid", &std::process::id()),
+    ];
+    spell(Level::Info, protocol::ATTACHED, "Attached to umcp", &fields)
+}
+
+async fn refuse(mut stream: UnixStream, why: &str) -> io::Result<()> {
+    let line = spell(Level::Error, protocol::REFUSED, "umcp refused the request", &[("error", &why)]);
+    stream.write_all(&line).await
+}
+
+/// What one viewer last heard of the providers.
+#[derive(Default)]
+struct Told {
+    snapshot: Weak<Snapshot>,
+    health: Option<Vec<Health>>,
+}
+
+impl Told {
+    fn update(&mut self, gateway: &Gateway, out: &mut Vec<u8>) {
+        let snapshot = Arc::clone(&gateway.snapshot());
+        if !std::mem::replace(&mut self.snapshot, Arc::downgrade(&snapshot)).ptr_eq(&self.snapshot) {
+            let catalog = Prepared(Catalog::of(gateway, &snapshot));
+            out.extend(spell(
+                Level::Debug,
+                protocol::CATALOG,
+                "Providers and tools",
+                &[("catalog", &catalog)],
+            ));
+        }
+        let health = Some(gateway.providers().iter().map(|provider| Health::of(provider)).collect());
+        if self.health != health {
+            out.extend(spell(
+                Level::Debug,
+                protocol::HEALTH,
+                "Providers' health",
+                &[("providers", &Prepared(&health))],
+            ));
+            self.health = health;
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! What a viewer is told of the providers: the catalog, which seldom changes, and their health.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::call::CallError;
+use crate::gateway::{self, Gateway, Snapshot};
+use crate::telemetry::redact;
+use crate::upstream::Provider;
+use crate::wire::{Version, json};
+
+/// How many tools a viewer is told of, and how much of each.
+const MAX_TOOLS: usize = 2000;
+const MAX_PARAMETERS: usize = 32;
+const MAX_DESCRIPTION: usize = 500;
+const MAX_NAME: usize = 64;
+const MAX_KEYS: usize = 256;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Catalog {
+    /// What umcp declares to agents.
+    pub own: Value,
+    pub providers: Vec<Offering>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Offering {
+    pub id: String,
+    /// The URL or the program.
+    pub address: String,
+    /// `protocolVersion`, `serverInfo`, `capabilities` and `instructions`; null before the first handshake.
+    pub handshake: Value,
+    pub tool_count: usize,
+    pub tools: Vec<Tool>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tool {
+    pub name: String,
+    pub upstream_name: String,
+    pub description: String,
+    pub parameters: Vec<Parameter>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parameter {
+    pub name: String,
+    pub kind: String,
+    pub required: bool,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Health {
+    pub id: String,
+    /// `connecting`, `up` or `down`.
+    pub status: String,
+    pub error: Option<String>,
+    pub suggestions: Vec<String>,
+    pub keys: Vec<Key>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Key {
+    pub name: String,
+    pub masked: String,
+    pub resting_seconds: Option<u64>,
+    pub reason: Option<String>,
+}
+
+/// A peer's text, redacted and then cut.
+fn shown(text: &str, limit: usize) -> String {
+    let text = redact::text(text);
+    let kept = text.floor_char_boundary(limit);
+    format!("{}{}", &text[..kept], if kept < text.len() { "…" } else { "" })
+}
+
+fn shown_json(raw: &[u8]) -> Value {
+    let mut out = Vec::new();
+    redact::payload(raw, &mut out);
+    serde_json::from_slice(&out).unwrap_or_default()
+}
+
+impl Catalog {
+    pub fn of(gateway: &Gateway, snapshot: &Snapshot) -> Self {
+        let mut room = MAX_TOOLS;
+        let offering = |provider: &std::sync::Arc<Provider>| {
+            let config = provider.config();
+            let is_its = |tool: &&std::sync::Arc<gateway::Entry>| tool.route.target.provider_id == config.id;
+            let mut tools: Vec<_> = snapshot.tools.values().filter(is_its).collect();
+            tools.sort_by_key(|tool| &tool.names.public);
+            let listed: Vec<_> = tools.iter().take(room).map(|tool| Tool::of(tool)).collect();
+            room -= listed.len();
+            let handshake = provider.status().listing.map(|listing| {
+                json!({
+                    "protocolVersion": listing.server.version.as_str(),
+                    "serverInfo": listing.server.identity.as_deref().map(shown_json),
+                    "capabilities": shown_json(&listing.server.capabilities.to_bytes()),
+                    "instructions": listing.server.instructions.as_deref().map(|text| shown(text, 4096)),
+                })
+            });
+            // A child's arguments may hold a secret that umcp does not know for one.
+            let program = || config.command.as_deref().map(|command| shown(command, MAX_DESCRIPTION));
+            Offering {
+                id: config.id.to_string(),
+                address: config.url.as_ref().map(redact::url).or_else(program).unwrap_or_default(),
+                handshake: handshake.unwrap_or_default(),
+                tool_count: tools.len(),
+                tools: listed,
+            }
+        };
+        let own = json!({
+            "protocolVersion": Version::ALL.map(Version::as_str).join(", "),
+            "serverInfo": shown_json(crate::wire::meta::IDENTITY.as_bytes()),
+            "capabilities": shown_json(&snapshot.offer.capabilities(Version::MODERN)),
+        });
+        Self { own, providers: gateway.providers().iter().map(offering).collect() }
+    }
+}
+
+impl Tool {
+    fn of(tool: &gateway::Entry) -> Self {
+        let schema = json::member(&tool.definition, "inputSchema").unwrap_or_default();
+        let schema: Value = serde_json::from_slice(schema).unwrap_or_default();
+        let parameter = |(name, property): (&String, &Value)| Parameter {
+            name: shown(name, MAX_NAME),
+            kind: shown(
+                property["type"].as_str().or(property["type"][0].as_str()).unwrap_or("any"),
+                MAX_NAME,
+            ),
+            required: schema["required"].as_array().is_some_and(|all| all.iter().any(|one| one == name)),
+        };
+        let properties = schema["properties"].as_object().into_iter().flatten();
+        Self {
+            name: tool.names.public.to_string(),
+            upstream_name: shown(&tool.names.upstream, MAX_DESCRIPTION),
+            description: shown(
+                &json::text(&tool.definition, "description").unwrap_or_default(),
+                MAX_DESCRIPTION,
+            ),
+            parameters: properties.take(MAX_PARAMETERS).map(parameter).collect(),
+        }
+    }
+
+    /// Arguments to start from: each required one, with an empty value of its type.
+    pub fn template(&self) -> String {
+        let blank = |kind: &str| match kind {
+            "integer" | "number" => json!(0),
+            "boolean" => json!(false),
+            "array" => json!([]),
+            "object" => json!({}),
+            _ => json!(""),
+        };
+        let required = self.parameters.iter().filter(|parameter| parameter.required);
+        Value::Object(required.map(|it| (it.name.clone(), blank(&it.kind))).collect::<Map<_, _>>())
+            .to_string()
+    }
+}
+
+impl Health {
+    pub fn of(provider: &Provider) -> Self {
+        let status = provider.status();
+        let keys = provider.credentials().states().into_iter().filter(|key| !key.name.is_empty());
+        let keys = keys.take(MAX_KEYS).map(|key| Key {
+            name: key.name,
+            masked: key.masked,
+            resting_seconds: key.resting_for.map(|left| left.as_secs() + 1),
+            reason: key.reason.map(|reason| shown(&reason, MAX_DESCRIPTION)),
+        });
+        let word = match (&status.error, &status.listing) {
+            (Some(_), _) => "down",
+            (None, Some(_)) => "up",
+            (None, None) => "connecting",
+        };
+        Self {
+            id: provider.config().id.to_string(),
+            status: word.into(),
+            error: status.error.as_ref().map(|error| shown(&error.to_string(), 4096)),
+            suggestions: status
+                .error
+                .iter()
+                .flat_map(CallError::suggestions)
+                .map(|it| (*it).into())
+                .collect(),
+            keys: keys.collect(),
+        }
+    }
+}

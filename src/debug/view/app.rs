@@ -1,0 +1,232 @@
+//! What the view is showing, and what its user can have it do.
+
+use serde_json::value::RawValue;
+
+use super::capture::{Capture, List};
+use super::feed::{Feed, Filter, LOG_LEVELS};
+use super::home::{self, Node};
+use super::link::{Calling, Link};
+use super::text::{self, BAD, DIM, Lines};
+use super::{capabilities, rows};
+use crate::wire::json;
+
+/// How many lines of one call are shown together.
+const MAX_STORY: usize = 200;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tab {
+    Of(List),
+    Statistics,
+    Capabilities,
+}
+
+pub const TABS: [(&str, Tab); 7] = [
+    ("General", Tab::Of(List::General)),
+    ("MCP Protocol", Tab::Of(List::Protocol)),
+    ("HTTP Debug", Tab::Of(List::Http)),
+    ("Auth", Tab::Of(List::Auth)),
+    ("Statistics", Tab::Statistics),
+    ("Capabilities", Tab::Capabilities),
+    ("Notifications", Tab::Of(List::Notifications)),
+];
+
+/// A page over the screen.
+#[derive(Default)]
+pub struct Popup {
+    pub title: String,
+    pub lines: Lines,
+    /// `lines` as they were last broken, and for which width.
+    pub wrapped: (u16, Lines),
+    pub top: usize,
+    /// What `c` copies.
+    pub json: String,
+    pub calling: Option<Calling>,
+}
+
+pub enum Question {
+    Search,
+    ExportPath,
+    ArgumentsOf(String),
+}
+
+/// A line being typed, split at the cursor.
+pub struct Prompt {
+    pub question: Question,
+    pub before: String,
+    pub after: String,
+}
+
+pub struct App {
+    pub link: Link,
+    pub is_debugging: bool,
+    /// Which of [`TABS`].
+    pub tab: usize,
+    /// On the first screen, whether the keys go to the calls rather than to the tools.
+    pub is_on_calls: bool,
+    pub node: usize,
+    /// How far a page that is no feed has been scrolled.
+    pub top: usize,
+    pub feed: Feed,
+    pub filter: Filter,
+    pub popup: Option<Popup>,
+    pub prompt: Option<Prompt>,
+    /// Shown in the last row until the next key.
+    pub notice: Option<String>,
+    /// The last tool that was called, and with what.
+    last_call: (String, String),
+    pub to_copy: Option<String>,
+    pub is_done: bool,
+}
+
+impl App {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            is_debugging: false,
+            tab: 0,
+            is_on_calls: false,
+            node: 0,
+            top: 0,
+            feed: Feed::new(List::Calls),
+            filter: Filter::default(),
+            popup: None,
+            prompt: None,
+            notice: None,
+            last_call: Default::default(),
+            to_copy: None,
+            is_done: false,
+        }
+    }
+
+    /// What the keys act on; `None` for the tools of the first screen.
+    pub fn focus(&self) -> Option<Tab> {
+        if self.is_debugging {
+            Some(TABS[self.tab].1)
+        } else {
+            self.is_on_calls.then_some(Tab::Of(List::Calls))
+        }
+    }
+
+    /// Starts afresh after the focus has moved.
+    pub fn refocus(&mut self) {
+        let list = if let Some(Tab::Of(list)) = self.focus() { list } else { List::Calls };
+        (self.feed, self.top, self.popup) = (Feed::new(list), 0, None);
+    }
+
+    pub fn ask(&mut self, question: Question, before: String) {
+        self.prompt = Some(Prompt { question, before, after: String::new() });
+    }
+
+    pub fn open(&mut self, capture: &Capture) {
+        match self.focus() {
+            Some(Tab::Of(list)) => {
+                let Some(entry) = self.feed.chosen(capture, &self.filter) else { return };
+                let (mut title, mut lines) = (entry.event().to_owned(), rows::detail(&entry));
+                if let Some(id) = entry.at(&["requestId"]).filter(|_| list == List::Calls) {
+                    let text = String::from_utf8_lossy(id);
+                    let its = capture
+                        .all()
+                        .filter(|it| it.line.contains(&*text) && it.at(&["requestId"]) == Some(id));
+                    lines = rows::story(&entry, &its.take(MAX_STORY).map(|it| &**it).collect::<Vec<_>>());
+                    title = format!("Call {}", entry.text(&["requestId"]));
+                }
+                self.popup = Some(Popup { title, lines, json: entry.redacted(), ..Popup::default() });
+            }
+            Some(Tab::Statistics | Tab::Capabilities) => {}
+            None => match home::nodes(capture, &self.filter).get(self.node) {
+                Some(Node::Tool(_)) if self.link.is_file() => {
+                    self.notice = Some("A saved capture cannot call tools.".into());
+                }
+                Some(Node::Tool(tool)) => {
+                    let (last, arguments) = &self.last_call;
+                    let arguments = if *last == tool.name { arguments.clone() } else { tool.template() };
+                    self.ask(Question::ArgumentsOf(tool.name.clone()), arguments);
+                }
+                Some(node @ Node::Provider(provider, health)) => {
+                    let json = serde_json::to_string(health).unwrap_or_default();
+                    self.popup = Some(Popup {
+                        title: provider.id.clone(),
+                        lines: node.about(),
+                        json,
+                        ..Popup::default()
+                    });
+                }
+                None => {}
+            },
+        }
+    }
+
+    pub fn copy(&mut self, capture: &Capture) {
+        self.to_copy = match (&self.popup, self.focus()) {
+            (Some(popup), _) => Some(popup.json.clone()).filter(|json| !json.is_empty()),
+            (_, Some(Tab::Capabilities)) => Some(format!("{:#}", capabilities::json(capture))),
+            (_, Some(Tab::Of(_))) => self.feed.chosen(capture, &self.filter).map(|entry| entry.redacted()),
+            (_, Some(Tab::Statistics) | None) => None,
+        };
+        let copied =
+            |text: &String| format!("Sent {} bytes of JSON to the terminal's clipboard.", text.len());
+        self.notice = Some(self.to_copy.as_ref().map_or("Nothing to copy here.".into(), copied));
+    }
+
+    /// Acts on what was typed. An error leaves the prompt open.
+    pub fn answer(&mut self, prompt: &Prompt, capture: &Capture) -> Result<(), String> {
+        let text = format!("{}{}", prompt.before, prompt.after);
+        match &prompt.question {
+            Question::Search => self.search_for(&text),
+            Question::ExportPath if std::path::Path::new(&text).is_file() => {
+                return Err("That file exists; choose another name.".into());
+            }
+            Question::ExportPath => {
+                let count = capture.save(text.as_ref()).map_err(|error| error.to_string())?;
+                self.notice = Some(format!("Saved {count} lines to {text}"));
+            }
+            Question::ArgumentsOf(tool) => {
+                let arguments = if text.trim().is_empty() { "{}" } else { &text };
+                let arguments: Box<RawValue> =
+                    serde_json::from_str(arguments).map_err(|error| format!("That is not JSON: {error}"))?;
+                if !arguments.get().starts_with('{') {
+                    return Err("The arguments must be a JSON object.".into());
+                }
+                let calling = self.link.call(tool, arguments, LOG_LEVELS[self.filter.log_level]);
+                let (calling, lines) = (
+                    Some(calling.map_err(|error| error.to_string())?),
+                    vec![text::line("Calling… Esc cancels.", DIM)],
+                );
+                self.popup = Some(Popup { title: tool.clone(), lines, calling, ..Popup::default() });
+                self.last_call = (tool.clone(), text);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn search_for(&mut self, text: &str) {
+        self.filter.search_for(text);
+        self.feed.refilter(&self.filter);
+        (self.node, self.top) = (0, 0);
+    }
+}
+
+impl Popup {
+    /// Shows the result of its call, once there is one.
+    pub fn poll(&mut self) {
+        let Some(outcome) = self.calling.as_ref().and_then(|calling| calling.outcome.try_recv().ok()) else {
+            return;
+        };
+        let title = std::mem::take(&mut self.title);
+        *self = match outcome {
+            Ok(response) => {
+                let result = json::member(&response, "result");
+                let failed = result.is_none_or(|result| json::member(result, "isError") == Some(b"true"));
+                let shown = result.or(json::member(&response, "error")).unwrap_or(&response);
+                let title = format!("{title} {}", if failed { "failed" } else { "answered" });
+                Self {
+                    title,
+                    lines: text::pretty(shown),
+                    json: String::from_utf8_lossy(shown).into(),
+                    ..Self::default()
+                }
+            }
+            Err(error) => Self { title, lines: vec![text::line(error, BAD)], ..Self::default() },
+        };
+    }
+}

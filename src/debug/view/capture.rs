@@ -1,0 +1,177 @@
+//! What the view remembers. Each list has its own bound, so that a flood of calls does not push a sign-in out.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::rows;
+use super::tally::Tally;
+use crate::debug::entry::Entry;
+use crate::debug::export::Export;
+use crate::debug::protocol;
+use crate::debug::state::{Catalog, Health};
+use crate::wire::json;
+
+/// The bounds of each list.
+pub const MAX_LINES: usize = 10_000;
+pub const MAX_BYTES: usize = 8 << 20;
+const MAX_RUNNING: usize = 1024;
+const MAX_AGENTS: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum List {
+    General,
+    Protocol,
+    Http,
+    Auth,
+    Notifications,
+    /// Calls that have ended, and then those that run.
+    Calls,
+}
+
+/// Entries with their places in the stream.
+#[derive(Default)]
+struct Ring {
+    entries: VecDeque<(u64, Arc<Entry>)>,
+    bytes: usize,
+}
+
+impl Ring {
+    fn push(&mut self, place: u64, entry: &Arc<Entry>) {
+        self.bytes += entry.line.len();
+        self.entries.push_back((place, entry.clone()));
+        while self.entries.len() > MAX_LINES || self.bytes > MAX_BYTES {
+            self.remove(0);
+        }
+    }
+
+    fn remove(&mut self, index: usize) {
+        self.bytes -= self.entries.remove(index).map_or(0, |(_, entry)| entry.line.len());
+    }
+
+    /// Of a run of rotations, only each key's last stays.
+    fn drop_repeated_rotation(&mut self, entry: &Entry) {
+        let same = |other: &Entry| {
+            ["providerId", "key", "index"].iter().all(|key| other.at(&[key]) == entry.at(&[key]))
+        };
+        let mut run = self.entries.iter().rev().take_while(|(_, other)| other.event() == "env.rotated");
+        if let Some(from_end) = run.position(|(_, other)| same(other)) {
+            self.remove(self.entries.len() - 1 - from_end);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Capture {
+    rings: [Ring; 6],
+    /// By request id.
+    running: Vec<(Vec<u8>, Arc<Entry>)>,
+    pub attached: Option<Arc<Entry>>,
+    /// The lines that `catalog` and `health` were read from.
+    state: [Option<Arc<Entry>>; 2],
+    pub catalog: Catalog,
+    pub health: Vec<Health>,
+    pub agents: VecDeque<Arc<Entry>>,
+    pub tally: Tally,
+    /// Set when the source has ended, with the error if that is why.
+    pub ended: Option<Option<String>>,
+}
+
+impl Capture {
+    pub fn take(&mut self, entry: Entry) {
+        fn read<T: serde::de::DeserializeOwned + Default>(entry: &Entry, key: &str) -> T {
+            entry.at(&[key]).and_then(|json| serde_json::from_slice(json).ok()).unwrap_or_default()
+        }
+        let entry = Arc::new(entry);
+        self.tally.count(&entry);
+        let list = match entry.event() {
+            protocol::ATTACHED => return self.attached = Some(entry),
+            protocol::CATALOG => {
+                return (self.catalog, self.state[0]) = (read(&entry, "catalog"), Some(entry));
+            }
+            protocol::HEALTH => {
+                return (self.health, self.state[1]) = (read(&entry, "providers"), Some(entry));
+            }
+            protocol::LOST => {
+                // Their endings may be among the lost.
+                self.running.clear();
+                Some(List::Protocol)
+            }
+            "mcp.message" => {
+                if rows::notification(&entry).is_some() {
+                    self.push(List::Notifications, &entry);
+                }
+                return self.push(List::Protocol, &entry);
+            }
+            "http.headers" => return self.push(List::Http, &entry),
+            "http.exchange" => entry.at(&["error"]).map(|_| List::Http),
+            "agent.seen" => {
+                self.agents.retain(|other| other.context() != entry.context());
+                self.agents.truncate(MAX_AGENTS - 1);
+                self.agents.push_front(entry.clone());
+                None
+            }
+            "tool_call_start" | "request_start" => {
+                if self.running.len() < MAX_RUNNING {
+                    self.running.push((entry.at(&["requestId"]).unwrap_or_default().into(), entry.clone()));
+                }
+                None
+            }
+            "tool_call_end" | "tool_call_error" | "request_end" | "request_error" => {
+                let id = entry.at(&["requestId"]).unwrap_or_default();
+                self.running.retain(|(other, _)| other != id);
+                Some(List::Calls)
+            }
+            "env.rotated" => {
+                self.rings[List::Auth as usize].drop_repeated_rotation(&entry);
+                Some(List::Auth)
+            }
+            _ => None,
+        };
+        let is_auth = list != Some(List::Auth) && is_about_auth(&entry);
+        for list in [Some(List::General), list, is_auth.then_some(List::Auth)].into_iter().flatten() {
+            self.push(list, &entry);
+        }
+    }
+
+    fn push(&mut self, list: List, entry: &Arc<Entry>) {
+        self.rings[list as usize].push(self.tally.lines, entry);
+    }
+
+    pub fn list(&self, list: List) -> impl DoubleEndedIterator<Item = &Arc<Entry>> {
+        let running = if list == List::Calls { &self.running[..] } else { &[] };
+        self.rings[list as usize]
+            .entries
+            .iter()
+            .map(|(_, entry)| entry)
+            .chain(running.iter().map(|(_, entry)| entry))
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    /// Every list's entries, once each and in the order in which they came.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        let entries = self.rings.iter().flat_map(|ring| &ring.entries);
+        entries.map(|(place, entry)| (place, entry)).collect::<BTreeMap<_, _>>().into_values()
+    }
+
+    /// Returns how many lines it wrote.
+    pub fn save(&self, path: &Path) -> io::Result<usize> {
+        let mut export = Export::create(path)?;
+        let mut entries = self.attached.iter().chain(self.state.iter().flatten()).chain(self.all());
+        let count = entries.try_fold(0, |count, entry| export.write(entry).map(|()| count + 1))?;
+        export.flush().map(|()| count)
+    }
+}
+
+fn is_about_auth(entry: &Entry) -> bool {
+    match entry.event() {
+        "http.exchange" => matches!(entry.at(&["status"]).and_then(json::integer), Some(401 | 403)),
+        "provider.unavailable" => entry.text(&["error"]).contains("CREDENTIAL"),
+        "sdk.rmcp" => entry.text(&["target"]).contains("auth"),
+        event => rows::category(event) == "auth",
+    }
+}

@@ -1,0 +1,139 @@
+//! A list that follows the newest entry until it is scrolled or paused, and the filters on it.
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use regex::{Regex, RegexBuilder};
+
+use super::capture::{Capture, List};
+use super::rows;
+use super::text::{self, CHOSEN, DIM, Lines};
+use crate::debug::entry::Entry;
+use crate::telemetry::Level;
+
+pub const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+#[derive(Default)]
+pub struct Filter {
+    /// As typed, and compiled.
+    pub search: Option<(String, Regex)>,
+    /// The lowest `Level` in the General tab.
+    pub severity: usize,
+    /// One of [`rows::KINDS`].
+    pub kind: Option<usize>,
+    /// The lowest of [`LOG_LEVELS`] in the Notifications tab.
+    pub log_level: usize,
+}
+
+impl Filter {
+    pub fn search_for(&mut self, text: &str) {
+        let pattern = RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build();
+        self.search = pattern.ok().filter(|_| !text.is_empty()).map(|pattern| (text.into(), pattern));
+    }
+
+    pub fn finds(&self, text: &str) -> bool {
+        self.search.as_ref().is_none_or(|(_, pattern)| pattern.is_match(text))
+    }
+
+    pub fn severity(&self) -> Level {
+        Level::value_variants()[self.severity]
+    }
+
+    fn passes(&self, list: List, entry: &Entry) -> bool {
+        let is_quiet_log =
+            || LOG_LEVELS[..self.log_level].contains(&&*entry.text(&["message", "params", "level"]));
+        self.finds(&entry.line)
+            && match list {
+                List::General => entry.level >= self.severity(),
+                List::Notifications => {
+                    self.kind.is_none_or(|kind| rows::notification(entry) == Some(kind))
+                        && (self.log_level == 0 || !is_quiet_log())
+                }
+                _ => true,
+            }
+    }
+}
+
+/// A copy of the list, which stands still however fast the capture turns over.
+struct Paused {
+    all: Vec<Arc<Entry>>,
+    shown: Vec<Arc<Entry>>,
+    chosen: usize,
+    top: usize,
+}
+
+pub struct Feed {
+    pub list: List,
+    paused: Option<Paused>,
+}
+
+impl Feed {
+    pub fn new(list: List) -> Self {
+        Self { list, paused: None }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.is_some()
+    }
+
+    pub fn follow(&mut self) {
+        self.paused = None;
+    }
+
+    pub fn pause(&mut self, capture: &Capture, filter: &Filter) {
+        if self.paused.is_none() {
+            let all = capture.list(self.list).cloned().collect();
+            self.paused = Some(Paused { all, shown: Vec::new(), chosen: 0, top: 0 });
+            self.refilter(filter);
+        }
+    }
+
+    pub fn refilter(&mut self, filter: &Filter) {
+        if let Some(Paused { all, shown, chosen, top }) = &mut self.paused {
+            *shown = all.iter().filter(|entry| filter.passes(self.list, entry)).cloned().collect();
+            (*chosen, *top) = (shown.len().saturating_sub(1), 0);
+        }
+    }
+
+    pub fn scroll(&mut self, by: isize, capture: &Capture, filter: &Filter) {
+        self.pause(capture, filter);
+        if let Some(Paused { shown, chosen, .. }) = &mut self.paused {
+            *chosen = chosen.saturating_add_signed(by).min(shown.len().saturating_sub(1));
+        }
+    }
+
+    /// The entry under the cursor, which is the newest while the list follows.
+    pub fn chosen(&self, capture: &Capture, filter: &Filter) -> Option<Arc<Entry>> {
+        match &self.paused {
+            Some(paused) => paused.shown.get(paused.chosen).cloned(),
+            None => capture.list(self.list).rfind(|entry| filter.passes(self.list, entry)).cloned(),
+        }
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame, area: Rect, capture: &Capture, filter: &Filter) {
+        let (list, height) = (self.list, area.height.into());
+        let mut lines: Lines = match &mut self.paused {
+            Some(Paused { shown, chosen, top, .. }) => {
+                text::keep_in_sight(top, *chosen, area);
+                let rows = shown.iter().enumerate().skip(*top).take(height);
+                let marked = |at| if at == *chosen { CHOSEN } else { text::PLAIN };
+                rows.map(|(at, entry)| rows::row(list, entry).style(marked(at))).collect()
+            }
+            None => {
+                let newest = capture.list(list).rev().filter(|entry| filter.passes(list, entry)).take(height);
+                newest.collect::<Vec<_>>().into_iter().rev().map(|entry| rows::row(list, entry)).collect()
+            }
+        };
+        if lines.is_empty() {
+            let why = match capture.list(list).next() {
+                Some(_) => "Nothing matches the filter.",
+                None => "Nothing since the view attached.",
+            };
+            lines.push(text::line(why, DIM));
+        }
+        text::page(frame, area, &lines, &mut 0);
+    }
+}

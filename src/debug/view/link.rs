@@ -1,0 +1,98 @@
+//! The view's tie to its source: the thread that fills the capture, and the requests that go back to the sidecar.
+
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+
+use super::capture::Capture;
+use crate::debug::export::Export;
+use crate::debug::protocol::Request;
+use crate::debug::source::{Error, Source};
+
+pub struct Link {
+    pub(super) path: PathBuf,
+    pub(super) capture: Arc<Mutex<Capture>>,
+    /// `None` for a file.
+    connection: Option<UnixStream>,
+    reader: Option<JoinHandle<io::Result<()>>>,
+}
+
+/// A call from the view. Dropping it cancels the call.
+pub(super) struct Calling {
+    /// The JSON-RPC response, or why there is none.
+    pub outcome: mpsc::Receiver<Result<Vec<u8>, String>>,
+    connection: UnixStream,
+}
+
+impl Drop for Calling {
+    fn drop(&mut self) {
+        let _ = self.connection.shutdown(Shutdown::Both);
+    }
+}
+
+impl Link {
+    pub fn start(source: Source, connection: Option<UnixStream>, export: Option<Export>) -> Self {
+        let (path, capture) = (source.path.clone(), Arc::<Mutex<Capture>>::default());
+        let filled = capture.clone();
+        let reader = thread::spawn(move || {
+            let ended = fill(source, export, &filled);
+            filled.lock().ended = Some(ended.as_ref().err().map(ToString::to_string));
+            ended
+        });
+        Self { path, capture, connection, reader: Some(reader) }
+    }
+
+    pub(super) fn is_file(&self) -> bool {
+        self.connection.is_none()
+    }
+
+    /// Asks for the providers' state again. False if no sidecar is there to ask.
+    pub(super) fn refresh(&mut self) -> bool {
+        self.connection.as_mut().is_some_and(|connection| connection.write_all(b"\n").is_ok())
+    }
+
+    pub(super) fn call(
+        &self,
+        tool: &str,
+        arguments: Box<RawValue>,
+        log_level: &str,
+    ) -> Result<Calling, Error> {
+        let request = Request::Call { tool: tool.into(), arguments, log_level: log_level.into() };
+        let ((mut source, connection), (sender, outcome)) =
+            (Source::ask(&self.path, &request)?, mpsc::channel());
+        thread::spawn(move || {
+            sender.send(match source.read() {
+                Ok(Some(result)) => Ok(result.at(&["response"]).unwrap_or_default().to_vec()),
+                Ok(None) => Err("umcp went away before it answered; the call may have run".into()),
+                Err(error) => Err(error.to_string()),
+            })
+        });
+        Ok(Calling { outcome, connection })
+    }
+
+    /// Detaches, and waits until the export is complete.
+    pub(super) fn finish(&mut self) -> io::Result<()> {
+        let Some(connection) = &self.connection else { return Ok(()) };
+        let _ = connection.shutdown(Shutdown::Both);
+        self.reader.take().and_then(|reader| reader.join().ok()).unwrap_or(Ok(()))
+    }
+}
+
+fn fill(mut source: Source, mut export: Option<Export>, capture: &Mutex<Capture>) -> io::Result<()> {
+    while let Some(entry) = source.read().map_err(io::Error::other)? {
+        if let Some(export) = &mut export {
+            export.write(&entry)?;
+            if source.is_idle() {
+                export.flush()?;
+            }
+        }
+        capture.lock().take(entry);
+    }
+    export.iter_mut().try_for_each(Export::flush)
+}

@@ -1,0 +1,87 @@
+//! The Statistics tab: counters, latency over time, and each tool's share.
+
+use std::cmp::Reverse;
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::symbols::Marker;
+use ratatui::text::Line;
+use ratatui::widgets::{Axis, Chart, Dataset, GraphType};
+
+use super::app::App;
+use super::tally::{Calls, SECONDS, Tally};
+use super::text::{self, BAD, DIM, DOUBTFUL, Lines, NAME, NUMBER, PLAIN, milliseconds, span};
+use crate::telemetry::{Level, Outcome};
+
+pub fn draw(app: &mut App, frame: &mut Frame, area: Rect, tally: &Tally) {
+    let counters = text::wrap(&counters(tally), area.width);
+    let heights = [Constraint::Length(counters.len() as u16), Constraint::Fill(3), Constraint::Fill(2)];
+    let [above, middle, below] = Layout::vertical(heights).areas(area);
+    text::page(frame, above, &counters, &mut 0);
+    let middle = text::boxed(frame, middle, "Latency by the second: mean (cyan) and slowest (yellow)", false);
+    chart(frame, middle, tally);
+
+    let mut tools: Vec<_> = tally.tools.iter().filter(|(name, _)| app.filter.finds(name)).collect();
+    tools.sort_by_key(|(_, calls)| Reverse(calls.count));
+    let row = |(name, calls): (&String, &Calls)| {
+        Line::from(vec![
+            span(format!("{:>8}", calls.count), PLAIN),
+            span(format!("{:>8}", calls.failed), if calls.failed > 0 { BAD } else { DIM }),
+            span(
+                format!("{:>10}{:>10}  ", milliseconds(calls.mean_ms()), milliseconds(calls.max_ms)),
+                NUMBER,
+            ),
+            span(name, NAME),
+        ])
+    };
+    let below = text::boxed(frame, below, "  calls  failed      mean   slowest  tool", false);
+    text::page(frame, below, &tools.into_iter().map(row).collect::<Lines>(), &mut app.top);
+}
+
+fn counters(tally: &Tally) -> Lines {
+    fn row(label: &str, figures: impl IntoIterator<Item = (&'static str, impl ToString)>) -> Line<'static> {
+        let figures = figures.into_iter();
+        let figures =
+            figures.flat_map(|(name, n)| [span(format!("{name} "), DIM), span(n.to_string() + "  ", PLAIN)]);
+        [span(format!("{label:9}"), NAME)].into_iter().chain(figures).collect()
+    }
+    let outcomes =
+        Outcome::ALL.iter().map(|outcome| outcome.as_str()).zip(tally.outcomes).filter(|(_, n)| *n > 0);
+    let mut latest: Vec<_> = tally.latest_ms.iter().copied().collect();
+    latest.sort_by(f64::total_cmp);
+    let percentile = |p: usize| milliseconds(latest.get(latest.len() * p / 100).copied().unwrap_or_default());
+    let (warnings, errors) = (tally.levels[Level::Warn as usize], tally.levels[Level::Error as usize]);
+    let (messages, exchanges) = (("MCP messages", tally.messages), ("HTTP exchanges", tally.exchanges));
+    vec![
+        row("Calls", [("all", tally.calls.count)].into_iter().chain(outcomes)),
+        row("Latency", [("p50", percentile(50)), ("p95", percentile(95)), ("p99", percentile(99))]),
+        row("Traffic", [messages, exchanges]),
+        row(
+            "Lines",
+            [("seen", tally.lines), ("lost", tally.lost), ("warnings", warnings), ("errors", errors)],
+        ),
+    ]
+}
+
+fn chart(frame: &mut Frame, area: Rect, tally: &Tally) {
+    let Some((&last, _)) = tally.seconds.last_key_value() else {
+        return text::page(frame, area, &[text::line("No call has ended yet.", DIM)], &mut 0);
+    };
+    let seconds = || tally.seconds.range(last.saturating_sub(SECONDS)..);
+    let points = |of: fn(&Calls) -> f64| -> Vec<_> {
+        seconds().map(|(second, calls)| (-((last - second) as f64), of(calls))).collect()
+    };
+    let (mean, slowest) = (points(Calls::mean_ms), points(|calls| calls.max_ms));
+    let reach = mean.first().map_or(0.0, |(x, _)| -x).max(10.0);
+    let top = slowest.iter().map(|(_, ms)| *ms).fold(0.01, f64::max) * 1.1;
+    let curve = |data, style| {
+        Dataset::default().marker(Marker::Braille).graph_type(GraphType::Line).style(style).data(data)
+    };
+    let time =
+        Axis::default().style(DIM).bounds([-reach, 0.0]).labels([format!("-{reach} s"), "last call".into()]);
+    let latency = Axis::default().style(DIM).bounds([0.0, top]).labels(["0".into(), milliseconds(top)]);
+    frame.render_widget(
+        Chart::new(vec![curve(&slowest, DOUBTFUL), curve(&mean, NAME)]).x_axis(time).y_axis(latency),
+        area,
+    );
+}

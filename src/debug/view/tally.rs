@@ -1,0 +1,95 @@
+//! Counts and latencies of all that was seen, by the events' own times, so that a file gives the same figures.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::UNIX_EPOCH;
+
+use crate::debug::entry::Entry;
+use crate::debug::protocol;
+use crate::telemetry::Outcome;
+use crate::wire::json;
+
+/// How many seconds the chart reaches back.
+pub const SECONDS: u64 = 120;
+/// How many of the latest calls the percentiles are of.
+pub const LATEST: usize = 2000;
+const MAX_TOOLS: usize = 500;
+const MAX_NAME: usize = 128;
+
+#[derive(Clone, Copy, Default)]
+pub struct Calls {
+    pub count: u64,
+    pub failed: u64,
+    total_ms: f64,
+    pub max_ms: f64,
+}
+
+impl Calls {
+    fn add(&mut self, ms: f64, failed: bool) {
+        self.count += 1;
+        self.failed += u64::from(failed);
+        self.total_ms += ms;
+        self.max_ms = self.max_ms.max(ms);
+    }
+
+    pub fn mean_ms(&self) -> f64 {
+        self.total_ms / self.count.max(1) as f64
+    }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub lines: u64,
+    pub lost: u64,
+    /// By `Level`.
+    pub levels: [u64; 4],
+    pub messages: u64,
+    pub exchanges: u64,
+    pub calls: Calls,
+    /// In the order of [`Outcome::ALL`].
+    pub outcomes: [u64; Outcome::ALL.len()],
+    pub tools: BTreeMap<String, Calls>,
+    /// By the second of the Unix epoch.
+    pub seconds: BTreeMap<u64, Calls>,
+    pub latest_ms: VecDeque<f64>,
+}
+
+impl Tally {
+    pub fn count(&mut self, entry: &Entry) {
+        self.lines += 1;
+        self.levels[entry.level as usize] += 1;
+        match entry.event() {
+            protocol::LOST => {
+                self.lost =
+                    self.lost.saturating_add(entry.at(&["count"]).and_then(json::integer).unwrap_or(0));
+            }
+            "mcp.message" => self.messages += 1,
+            "http.exchange" => self.exchanges += 1,
+            "tool_call_end" | "tool_call_error" => self.call(entry),
+            _ => {}
+        }
+    }
+
+    fn call(&mut self, entry: &Entry) {
+        let (tool, outcome) = (entry.text(&["tool"]), entry.text(&["outcome"]));
+        let ms =
+            entry.text(&["durationMs"]).parse().ok().filter(|ms| (0.0..1e12).contains(ms)).unwrap_or(0.0);
+        let failed = outcome != "ok";
+        self.calls.add(ms, failed);
+        if let Some(at) = Outcome::ALL.iter().position(|known| known.as_str() == outcome) {
+            self.outcomes[at] += 1;
+        }
+        let fits =
+            tool.len() <= MAX_NAME && (self.tools.len() < MAX_TOOLS || self.tools.contains_key(&*tool));
+        self.tools.entry(if fits { tool.into() } else { "(others)".into() }).or_default().add(ms, failed);
+        if self.latest_ms.len() == LATEST {
+            self.latest_ms.pop_front();
+        }
+        self.latest_ms.push_back(ms);
+        let since =
+            humantime::parse_rfc3339(entry.ts()).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        self.seconds.entry(since.unwrap_or_default().as_secs()).or_default().add(ms, failed);
+        if self.seconds.len() as u64 > SECONDS {
+            self.seconds.pop_first();
+        }
+    }
+}
