@@ -43,8 +43,6 @@ pub struct Outlet {
 struct Shared {
     gateway: Arc<Gateway>,
     server: Arc<Server>,
-    /// In lower case.
-    revealable: Vec<String>,
     closing: CancellationToken,
     connections: TaskTracker,
 }
@@ -55,7 +53,6 @@ impl Outlet {
         let shared = Arc::new(Shared {
             gateway: gateway.clone(),
             server: server.clone(),
-            revealable: settings.reveal_headers.iter().map(|name| name.to_ascii_lowercase()).collect(),
             closing: CancellationToken::new(),
             connections: TaskTracker::new(),
         });
@@ -116,7 +113,9 @@ impl Shared {
 
     async fn watch(&self, mut stream: UnixStream, mut shown: Vec<String>) -> io::Result<()> {
         shown.iter_mut().for_each(|name| name.make_ascii_lowercase());
-        if let Some(name) = shown.iter().find(|name| !self.revealable.contains(name)) {
+        let config = self.gateway.config();
+        let allowed = |name: &str| config.debug.reveal_headers.iter().any(|it| it.eq_ignore_ascii_case(name));
+        if let Some(name) = shown.iter().find(|name| !allowed(name)) {
             return refuse(stream, &format!("the sidecar's debug.revealHeaders does not list {name}")).await;
         }
         let mut events = tap::listen();

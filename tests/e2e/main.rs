@@ -6,6 +6,7 @@ mod credentials_load;
 mod credentials_network;
 mod credentials_oauth;
 mod credentials_pools;
+mod debug;
 mod eras;
 mod events;
 mod guards;

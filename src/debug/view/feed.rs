@@ -9,9 +9,12 @@ use regex::{Regex, RegexBuilder};
 
 use super::capture::{Capture, List};
 use super::rows;
-use super::text::{self, CHOSEN, DIM, Lines};
+use super::text::{self, CHOSEN, DIM, Lines, PLAIN};
 use crate::debug::entry::Entry;
 use crate::telemetry::Level;
+
+/// How many rows one entry may take, in a list that wraps.
+const MAX_WRAPPED: usize = 5;
 
 pub const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
@@ -114,17 +117,31 @@ impl Feed {
     }
 
     pub fn draw(&mut self, frame: &mut Frame, area: Rect, capture: &Capture, filter: &Filter) {
-        let (list, height) = (self.list, area.height.into());
+        let (list, height) = (self.list, usize::from(area.height));
+        // A sign-in is read, where the other lists are skimmed.
+        let tallest = if list == List::Auth { MAX_WRAPPED.min(height) } else { 1 };
+        let draw = |entry: &Arc<Entry>, style| {
+            let row = [rows::row(list, entry)];
+            let rows = if tallest > 1 { text::wrap(&row, area.width) } else { row.into() };
+            rows.into_iter().take(tallest).map(move |row| row.style(style))
+        };
         let mut lines: Lines = match &mut self.paused {
             Some(Paused { shown, chosen, top, .. }) => {
                 text::keep_in_sight(top, *chosen, area);
-                let rows = shown.iter().enumerate().skip(*top).take(height);
-                let marked = |at| if at == *chosen { CHOSEN } else { text::PLAIN };
-                rows.map(|(at, entry)| rows::row(list, entry).style(marked(at))).collect()
+                let used =
+                    |top| shown.iter().take(*chosen + 1).skip(top).flat_map(|it| draw(it, PLAIN)).count();
+                while *top < *chosen && used(*top) > height {
+                    *top += 1;
+                }
+                let rows = shown.iter().enumerate().skip(*top);
+                rows.flat_map(|(at, it)| draw(it, if at == *chosen { CHOSEN } else { PLAIN }))
+                    .take(height)
+                    .collect()
             }
             None => {
-                let newest = capture.list(list).rev().filter(|entry| filter.passes(list, entry)).take(height);
-                newest.collect::<Vec<_>>().into_iter().rev().map(|entry| rows::row(list, entry)).collect()
+                let newest = capture.list(list).rev().filter(|entry| filter.passes(list, entry));
+                let upwards: Lines = newest.flat_map(|entry| draw(entry, PLAIN).rev()).take(height).collect();
+                upwards.into_iter().rev().collect()
             }
         };
         if lines.is_empty() {

@@ -89,7 +89,7 @@ fn draw_tab(app: &mut App, frame: &mut Frame, area: Rect, capture: &Capture) {
             let [kinds, rest] = Layout::vertical([Length(1), Fill(1)]).areas(area);
             let kind = |(at, (label, _)): (usize, (&str, _))| {
                 let style = if app.filter.kind == Some(at) { CHOSEN } else { DIM };
-                [span((at + 1).to_string(), NAME), span(label, style), span(" ", PLAIN)]
+                [span(format!("{} ", at + 1), NAME), span(label, style), span(" ", PLAIN)]
             };
             frame.render_widget(rows::KINDS.into_iter().enumerate().flat_map(kind).collect::<Line>(), kinds);
             let kind = app.filter.kind.map_or("all", |kind| rows::KINDS[kind].0);
@@ -107,13 +107,16 @@ fn draw_tab(app: &mut App, frame: &mut Frame, area: Rect, capture: &Capture) {
 
 /// Draws the chosen exchange's headers, and returns the room that is left for the list.
 fn draw_headers(app: &App, frame: &mut Frame, area: Rect, capture: &Capture) -> Rect {
-    let [list, rest] = Layout::vertical([Fill(1), Length((area.height * 7 / 10).min(16))]).areas(area);
+    let most = if area.width >= WIDE { 14 } else { 24 };
+    let [list, rest] =
+        Layout::vertical([Fill(1), Length(area.height.saturating_sub(5).min(most))]).areas(area);
     let sides = app.feed.chosen(capture, &app.filter).map(|entry| rows::headers(&entry)).unwrap_or_default();
-    let response = u16::try_from(sides[1].len() + 2).unwrap_or(u16::MAX).min(rest.height / 3).max(3);
+    let request =
+        u16::try_from(sides[0].len() + 2).unwrap_or(u16::MAX).min(rest.height.saturating_sub(4)).max(3);
     let layout = if area.width >= WIDE {
         Layout::horizontal([Fill(1); 2])
     } else {
-        Layout::vertical([Fill(1), Length(response)])
+        Layout::vertical([Length(request), Fill(1)])
     };
     for ((side, lines), area) in ["Request", "Response"].into_iter().zip(sides).zip(layout.areas::<2>(rest)) {
         let is_cut = lines.len() + 2 > area.height.into();

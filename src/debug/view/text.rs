@@ -75,7 +75,7 @@ pub fn wrap(lines: &[Line<'static>], width: u16) -> Lines {
         }
         let indent =
             line.spans.first().map_or(0, |first| first.content.len() - first.content.trim_start().len());
-        let indent = if indent == 0 { 0 } else { (indent + 2).min(width / 2) };
+        let indent = if indent == 0 && line.spans.len() == 1 { 0 } else { (indent + 2).min(width / 2) };
         let (mut row, mut used) = (Line::default(), 0);
         for part in &line.spans {
             for word in part.content.split_inclusive(' ') {

@@ -32,13 +32,15 @@ pub fn report_panics() {
 fn level(callsite: &Metadata<'_>) -> Option<Level> {
     // These narrate every frame, connection and export at their debug level.
     const CHATTY: [&str; 6] = ["h2", "hyper", "opentelemetry", "reqwest", "tonic", "tower"];
+    // These print whole messages in Rust's notation, in which no secret name can be told from the rest.
+    const QUOTING: [&str; 3] = ["rmcp::service", "rmcp::handler", "rmcp::transport::streamable_http_server"];
     match *callsite.level() {
         tracing::Level::ERROR => Some(Level::Error),
         // Said once per lost batch; `telemetry.export_failed` says it once per outage.
         tracing::Level::WARN if callsite.name().starts_with("Export.Failed") => Some(Level::Debug),
         tracing::Level::WARN => Some(Level::Warn),
         tracing::Level::TRACE => None,
-        _ if CHATTY.iter().any(|name| callsite.target().starts_with(name)) => None,
+        _ if CHATTY.iter().chain(&QUOTING).any(|name| callsite.target().starts_with(name)) => None,
         _ => Some(Level::Debug),
     }
 }
