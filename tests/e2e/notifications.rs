@@ -58,8 +58,9 @@ async fn updates_reach_subscribers_under_the_public_uri_until_the_last_one_leave
         until("the subscriptions", async || upstream.is_subscribed(original) && upstream.is_subscribed(&own))
             .await;
         upstream.broadcast(UPDATED, json!({"uri": own})).await;
-        upstream.broadcast(UPDATED, json!({"uri": original})).await;
         assert_eq!(first.expect(UPDATED).await["params"]["uri"], own);
+        upstream.broadcast(UPDATED, json!({"uri": original})).await;
+        assert_eq!(first.expect(UPDATED).await["params"]["uri"], uri);
         assert_eq!(
             second.expect(UPDATED).await["params"],
             json!({"uri": uri, "_meta": {meta("subscriptionId"): second.id}})
