@@ -87,6 +87,10 @@ impl Sink {
         }
     }
 
+    pub fn abilities(&self) -> Abilities {
+        self.state.abilities
+    }
+
     /// Restarts the call's timeout.
     pub fn progressed(&self) {
         *self.state.last_progress.lock() = Some(Instant::now());

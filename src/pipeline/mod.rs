@@ -1,20 +1,28 @@
 //! The layers between an agent's request and its provider. Each has the one signature of [`Layer`], and is absent
 //! from a stack when it is off.
 
+mod cache;
 mod credentials;
 mod deadline;
+mod limit;
 mod observe;
+#[cfg(test)]
+mod tests;
+mod validate;
 
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 pub use observe::observe_refusal;
 
+use self::cache::{Cache, CacheReads, Store};
 use self::credentials::Rotate;
 use self::deadline::Deadline;
+use self::limit::Limits;
 use self::observe::Observe;
+use self::validate::{Validate, Workshop};
 use crate::call::{Call, Names, Reply};
-use crate::config::{self, Config};
+use crate::config::{self, Config, Isolation};
 use crate::telemetry::ToolMetrics;
 use crate::upstream::Provider;
 use crate::wire::Object;
@@ -67,30 +75,52 @@ pub struct Stacks {
     /// The provider's settings as they are now. A reload may change its rules and keep its connections.
     rules: Arc<config::Provider>,
     log_arguments: bool,
+    workshop: Workshop,
+    store: Arc<Store>,
+    limits: Limits,
 }
 
 impl Stacks {
     pub fn new(provider: Arc<Provider>, rules: Arc<config::Provider>, config: &Config) -> Self {
-        Self { provider, rules, log_arguments: config.logging.arguments }
+        Self {
+            log_arguments: config.logging.arguments,
+            workshop: Workshop::default(),
+            store: Store::new(config.cache.max_size, rules.isolation == Isolation::Session),
+            limits: Limits::new(&rules),
+            provider,
+            rules,
+        }
     }
 
-    pub fn for_tool(&self, names: &Names, _definition: &Object) -> Stack {
+    pub fn for_tool(&self, names: &Names, definition: &Object) -> Stack {
         let rule = self.rules.tool(&names.upstream);
-        self.build(Some(ToolMetrics::new(self.provider.metrics(), names.public.clone())), rule)
+        let metrics = ToolMetrics::new(self.provider.metrics(), names.public.clone());
+        let validates = rule.and_then(|rule| rule.validate).unwrap_or(self.rules.validate);
+        let cache = self.rules.cache_for(&names.upstream);
+        let layers = [
+            // First, so that refused and cached calls are counted too.
+            on(Observe { metrics: Some(metrics.clone()), log_arguments: self.log_arguments }),
+            validates.then(|| Validate::new(names, definition, &self.workshop)).flatten().and_then(on),
+            // Above the limits, so that a hit spends no quota.
+            cache.and_then(|cache| on(Cache::new(&self.store, cache.ttl, metrics))),
+            // Above the deadline, so that a wait takes none of the upstream's time.
+            self.limits.layer(Some(&names.upstream)).and_then(on),
+            on(Deadline::new(&self.rules, rule)),
+            // Last, so that only a call that goes upstream takes a key.
+            on(Rotate(self.provider.credentials().clone())),
+        ];
+        Stack::new(layers, self.provider.clone())
     }
 
     /// For prompts, resources and all else.
     pub fn for_the_rest(&self) -> Stack {
-        self.build(None, None)
-    }
-
-    fn build(&self, metrics: Option<ToolMetrics>, rule: Option<&config::ToolRule>) -> Stack {
+        let credentials = self.provider.credentials();
         let layers = [
-            // First, so that refused and cached calls are counted too.
-            on(Observe { metrics, log_arguments: self.log_arguments }),
-            on(Deadline::new(&self.rules, rule)),
-            // Last, so that only a call that goes upstream takes a key.
-            on(Rotate(self.provider.credentials().clone())),
+            on(Observe { metrics: None, log_arguments: self.log_arguments }),
+            on(CacheReads::new(&self.store, self.provider.resource_changes(), credentials.changes())),
+            self.limits.layer(None).and_then(on),
+            on(Deadline::new(&self.rules, None)),
+            on(Rotate(credentials.clone())),
         ];
         Stack::new(layers, self.provider.clone())
     }

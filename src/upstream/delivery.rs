@@ -82,6 +82,9 @@ impl Link {
     }
 
     async fn notified(&self, method: String, params: Object, tied: Option<(u64, &Sink)>) {
+        if method.starts_with("notifications/resources/") {
+            self.home.resource_changes.send_replace(());
+        }
         let (request, frame) = match method.as_str() {
             "notifications/progress" => {
                 let token = params.get(meta::PROGRESS_TOKEN).and_then(|token| own_id(token));

@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use attempts::with_key;
 use parking_lot::Mutex;
 pub use supervisor::Status;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 pub use transport::processes::{kill_all_children, reap_orphans};
@@ -83,6 +83,7 @@ struct Home {
     learned: Mutex<Option<handshake::Learned>>,
     /// Asks the supervisor to look at the provider again.
     doubt: Notify,
+    resource_changes: watch::Sender<()>,
 }
 
 impl Home {
@@ -118,6 +119,7 @@ impl Provider {
             credentials: Credentials::load_lenient(&config),
             learned: Mutex::default(),
             doubt: Notify::new(),
+            resource_changes: watch::Sender::default(),
             config,
             env,
         });
@@ -139,6 +141,11 @@ impl Provider {
 
     pub fn metrics(&self) -> &ProviderMetrics {
         &self.metrics
+    }
+
+    /// Marked as changed whenever the provider says that a resource, or its list of them, has changed.
+    pub fn resource_changes(&self) -> watch::Receiver<()> {
+        self.sessions.home.resource_changes.subscribe()
     }
 
     pub fn status(&self) -> Status {

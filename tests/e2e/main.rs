@@ -11,11 +11,13 @@ mod eras;
 mod events;
 mod guards;
 mod limits;
+mod lock;
 mod lossless;
 mod names;
 mod notifications;
 mod questions;
 mod recovery;
+mod reload;
 mod resources;
 mod secrets;
 mod sessions;
@@ -23,10 +25,5 @@ mod shutdown;
 mod spans;
 mod stdio;
 mod streams;
-
-mod lock;
-
-mod reload;
-
 mod support;
 mod tasks;

@@ -1,0 +1,174 @@
+//! What is refused and in which words, what must pass, and schemas that are costly to check.
+
+use super::*;
+use crate::pipeline::validate::{Validate, Workshop};
+
+/// The lines of the refusal; none if the call passes. It is sent twice, as only a first call compiles the schema.
+async fn faults(schema: impl ToString, arguments: impl ToString) -> Vec<String> {
+    let definition = Object::new().with("inputSchema", schema.to_string());
+    let stack =
+        Arc::<Script>::default().behind(Validate::new(&names(), &definition, &Workshop::default()).unwrap());
+    let lines = async || match send(&stack, request(arguments.to_string())).await {
+        Ok(_) => Vec::new(),
+        Err(error) => {
+            error.to_string().lines().filter_map(|it| Some(it.strip_prefix("- ")?.to_owned())).collect()
+        }
+    };
+    let first = lines().await;
+    assert_eq!(first, lines().await);
+    first
+}
+
+async fn faults_of_a_field(schema: &str, value: &str) -> Vec<String> {
+    faults(format!(r#"{{"properties":{{"v":{schema}}}}}"#), format!(r#"{{"v":{value}}}"#)).await
+}
+
+#[tokio::test]
+async fn every_wrong_field_is_named_and_no_value_is_repeated() {
+    let schema = json!({
+        "type": "object", "required": ["query"], "additionalProperties": false,
+        "$defs": { "filter": { "type": "object", "properties": { "op": { "enum": ["eq", "ne"] } } } },
+        "properties": {
+            "query": { "type": "string" },
+            "count": { "type": "integer" },
+            "limit": { "anyOf": [{ "type": "integer", "maximum": 100 }, { "type": "null" }] },
+            "page": { "anyOf": [{ "type": "integer" }, { "type": "null" }] },
+            "password": { "minLength": 12 },
+            "filters": { "items": { "$ref": "#/$defs/filter" } },
+            "shape": { "oneOf": [{ "required": ["radius"] }, { "required": ["side"] }] },
+        },
+    });
+    let arguments = json!({
+        "count": "five", "limit": 101, "page": [], "password": "hunter2",
+        "filters": [{ "op": "eq" }, { "op": "like" }], "shape": {}, "co\nlour": 1,
+    });
+    let mut found = faults(schema, arguments).await;
+    found.sort();
+    assert_eq!(
+        found,
+        [
+            r"co\nlour: is not a known field; leave it out",
+            "count: must be of type integer, but is a string",
+            r#"filters[1].op: must be one of ["eq","ne"]"#,
+            "limit: must be at most 100",
+            "page: must be of type integer or null, but is an array",
+            "password: the value is shorter than 12 characters",
+            "query: is required, but missing",
+            "shape: fits none of the allowed forms: either shape.radius is required, but missing; or shape.side is \
+         required, but missing",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn nothing_that_the_schema_allows_is_refused() {
+    for (schema, value) in [
+        (r#"{"type":"integer"}"#, "123456789012345678901234567890"),
+        (r#"{"type":"integer"}"#, "1.0"),
+        (r#"{"type":"integer"}"#, "1e400"),
+        (r#"{"exclusiveMinimum":0}"#, "1e-400"),
+        (r#"{"exclusiveMinimum":18446744073709551616}"#, "18446744073709551617"),
+        (r#"{"exclusiveMaximum":1}"#, "0.99999999999999999999"),
+        (r#"{"multipleOf":3}"#, "300000000000000000000000000003"),
+        (r#"{"items":{"multipleOf":0.01}}"#, "[19.99,0.07,1.1,4.35,-1234567.89]"),
+        (r#"{"not":{"const":18446744073709551616}}"#, "18446744073709551617"),
+        (r#"{"uniqueItems":true}"#, "[18446744073709551616,18446744073709551617]"),
+        (
+            r#"{"uniqueItems":true}"#,
+            r#"[[1,[]],[[1]],[[],1],null,false,0,"","0",{},[],9007199254740993,9007199254740992]"#,
+        ),
+        (r#"{"type":"string","maxLength":1}"#, r#""\ud800""#),
+        (r#"{"maxLength":1}"#, r#""\ud83d\ude00""#),
+        (r#"{"format":"email"}"#, r#""no address""#),
+        (r#"{"pattern":"^(?=.*\\d)(?!.*x)\\w+(?<!_)$"}"#, r#""abc1""#),
+        (r#"{"pattern":"^(?:(a|aa)+\\1c|a*b)$"}"#, r#""aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab""#),
+        (r#"{"type":"string","nullable":true}"#, "null"),
+    ] {
+        assert_eq!(faults_of_a_field(schema, value).await, [""; 0], "{schema} {value}");
+    }
+}
+
+#[tokio::test]
+async fn odd_values_do_not_hide_plain_faults() {
+    for (schema, value) in [
+        (r#"{"type":"string"}"#, "123456789012345678901234567890"),
+        (r#"{"type":"integer"}"#, "0.30000000000000004"),
+        (r#"{"minimum":1,"maximum":1.7976931348623157e308}"#, "0"),
+        (r#"{"uniqueItems":true}"#, r#"[{"a":1,"b":"x"},{"b":"\u0078","a":1.0}]"#),
+        (r#"{"pattern":"^(?=.*\\d)(?!.*x)\\w+(?<!_)$"}"#, r#""abc""#),
+        (r#"{"propertyNames":{"maxLength":1}}"#, r#"{"ab":1}"#),
+        (r#"{"prefixItems":[{}],"unevaluatedItems":false}"#, "[1,2]"),
+        (r#"{"oneOf":[{"type":"number"},{"minimum":0}]}"#, "1"),
+    ] {
+        assert_eq!(faults_of_a_field(schema, value).await.len(), 1, "{schema} {value}");
+    }
+}
+
+#[tokio::test]
+async fn draft_7_applies_where_it_is_declared() {
+    let schema = json!({ "$schema": "http://json-schema.org/draft-07/schema#", "properties": {
+        "pair": { "items": [{ "type": "integer" }], "additionalItems": false },
+        "file": { "format": "uri", "contentEncoding": "base64", "contentMediaType": "application/json" },
+    } });
+    let found = faults(schema, json!({ "pair": [1, 2], "file": "* *" })).await;
+    assert_eq!(found, ["pair: must have at most 1 items"]);
+}
+
+#[tokio::test]
+async fn a_schema_that_cannot_be_used_lets_calls_pass() {
+    let patterns: Vec<_> = (0..200).map(|n| json!({ "pattern": n.to_string() })).collect();
+    for unusable in [
+        json!({ "$ref": "#/$defs/nothing" }),
+        json!({ "$ref": "file:///no/such/schema.json" }),
+        json!({ "type": "text" }),
+        json!({ "pattern": "(" }),
+        json!({ "pattern": "((a{100}b?){100}c?){100}" }),
+        json!({ "description": "x".repeat(300_000) }),
+        json!({ "anyOf": patterns }),
+    ] {
+        let schema = json!({ "required": ["a"], "properties": { "b": unusable } });
+        assert_eq!(faults(&schema, "{}").await, [""; 0], "{:.100}", schema.to_string());
+    }
+}
+
+/// A schema that leads through `length` definitions, each of which `link` makes from a reference to the next.
+fn chain(length: usize, link: impl Fn(Value) -> Value, last: Value) -> Value {
+    let next = |n: usize| json!({ "$ref": format!("#/$defs/{}", n + 1) });
+    let links = (0..length).map(|n| (n.to_string(), link(next(n)))).chain([(length.to_string(), last)]);
+    json!({ "$ref": "#/$defs/0", "$defs": links.collect::<serde_json::Map<_, _>>() })
+}
+
+#[tokio::test]
+async fn nests_chains_and_cycles_end() {
+    let needs_a = || json!({ "required": ["a"] });
+    let deep = format!("{}{{}}{}", r#"{"a":"#.repeat(120), "}".repeat(120));
+    let recursive = || json!({ "properties": { "a": { "$ref": "#" } } });
+    for (schema, is_judged) in [
+        (chain(60, |next| json!({ "allOf": [next, next] }), needs_a()), true),
+        (chain(60, |next| json!({ "allOf": [next, next] }), json!({})), false),
+        (chain(60, |next| json!({ "anyOf": [next, next] }), needs_a()), false),
+        (chain(40, |next| json!({ "allOf": [next, next], "unevaluatedProperties": true }), needs_a()), false),
+        (chain(7000, |next| next, needs_a()), true),
+        (chain(3000, |next| json!({ "allOf": [next] }), recursive()), false),
+        (chain(120, |next| json!({ "allOf": [next] }), recursive()), false),
+        (chain(30, |next| json!({ "allOf": [next, { "$ref": "#" }] }), json!({ "$ref": "#" })), false),
+    ] {
+        assert_eq!(faults(&schema, &deep).await, [""; 0]);
+        let found = faults(&schema, "{}").await;
+        assert!(!is_judged || found[0] == "a: is required, but missing", "{found:?}");
+    }
+}
+
+#[tokio::test]
+async fn large_arguments_are_judged_and_their_refusal_is_short() {
+    let numbers = |count: usize| Value::from_iter((0..count).chain([7])).to_string();
+    assert_eq!(faults_of_a_field(r#"{"uniqueItems":true}"#, &numbers(20_000)).await.len(), 1);
+    for (count, lines) in [(100, 33), (20_000, 2)] {
+        let found = faults_of_a_field(r#"{"items":{"type":"string"}}"#, &numbers(count)).await;
+        assert_eq!((found.len(), &found[lines - 1][..8]), (lines, "and more"));
+    }
+    let schema =
+        json!({ "properties": { "file": { "type": "string", "minLength": 1 }, "id": { "pattern": "^a" } } });
+    let found = faults(schema, json!({ "file": "x".repeat(2_500_000), "id": "b" })).await;
+    assert_eq!(found, ["id: must match the regular expression ^a"]);
+}
