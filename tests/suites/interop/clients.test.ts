@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
-import { ANSWERS } from "../support/agent.ts";
+import { Agent, ANSWERS } from "../support/agent.ts";
 import { ERAS, REVISION } from "../support/eras.ts";
 import { Umcp, UMCP_BIN, withProviders, writeConfig } from "../support/umcp.ts";
 import { CLIENTS } from "./errands.ts";
@@ -61,6 +61,11 @@ for (const [language, visit] of Object.entries(CLIENTS)) {
   }
 }
 
-test("every tool's schema compiles", () => {
+test("the upstreams' own schemas check the arguments", async () => {
+  await using agent = await Agent.connect("modern", umcp.url);
+  for (const tool of ["test_everything_get-sum", "test_legacy_add", "test_modern_add"]) {
+    await assert.rejects(agent.text(tool, { a: "one", b: 2 }));
+    await umcp.logged("tool_call_error", { tool, outcome: "invalid" });
+  }
   assert.deepEqual(umcp.events("tool.schema_fallback"), []);
 });

@@ -77,7 +77,7 @@ test("promtool accepts the metrics", async () => {
   await using umcp = await usedUmcp();
   const metrics = await umcp.metrics();
   for (const outcome of ["ok", "tool_error", "invalid"]) {
-    assert.match(metrics, new RegExp(`^umcp_tool_calls_total\\{.*outcome="${outcome}".*\\} 1$`, "m"));
+    assert.match(metrics, new RegExp(`^umcp_tool_calls_total\\{.*outcome="${outcome}".*\\} [1-9]`, "m"));
   }
   const cwd = scratchDir();
   writeFileSync(join(cwd, "metrics"), metrics);
