@@ -1,5 +1,7 @@
 //! What a viewer is told of the providers: the catalog, which seldom changes, and their health.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -7,10 +9,11 @@ use crate::call::CallError;
 use crate::gateway::{self, Gateway, Snapshot};
 use crate::telemetry::redact;
 use crate::upstream::Provider;
-use crate::wire::{Version, json};
+use crate::wire::{Version, encode, json, meta};
 
 /// How many tools a viewer is told of, and how much of each.
 const MAX_TOOLS: usize = 2000;
+const MAX_TOOL_BYTES: usize = 4 << 20;
 const MAX_PARAMETERS: usize = 32;
 const MAX_DESCRIPTION: usize = 500;
 const MAX_NAME: usize = 64;
@@ -88,13 +91,18 @@ fn shown_json(raw: &[u8]) -> Value {
 
 impl Catalog {
     pub fn of(gateway: &Gateway, snapshot: &Snapshot) -> Self {
-        let mut room = MAX_TOOLS;
-        let offering = |provider: &std::sync::Arc<Provider>| {
+        let (mut room, mut bytes) = (MAX_TOOLS, 0);
+        let offering = |provider: &Arc<Provider>| {
             let config = provider.config();
-            let is_its = |tool: &&std::sync::Arc<gateway::Entry>| tool.route.target.provider_id == config.id;
+            let is_its = |tool: &&Arc<gateway::Entry>| tool.route.target.provider_id == config.id;
             let mut tools: Vec<_> = snapshot.tools.values().filter(is_its).collect();
             tools.sort_by_key(|tool| &tool.names.public);
-            let listed: Vec<_> = tools.iter().take(room).map(|tool| Tool::of(tool)).collect();
+            let fits = |tool: &Tool| {
+                bytes += encode(tool).len();
+                bytes <= MAX_TOOL_BYTES
+            };
+            let listed: Vec<_> =
+                tools.iter().take(room).map(|tool| Tool::of(tool)).take_while(fits).collect();
             room -= listed.len();
             let handshake = provider.status().listing.map(|listing| {
                 json!({
@@ -116,7 +124,7 @@ impl Catalog {
         };
         let own = json!({
             "protocolVersion": Version::ALL.map(Version::as_str).join(", "),
-            "serverInfo": shown_json(crate::wire::meta::IDENTITY.as_bytes()),
+            "serverInfo": shown_json(meta::IDENTITY.as_bytes()),
             "capabilities": shown_json(&snapshot.offer.capabilities(Version::MODERN)),
         });
         Self { own, providers: gateway.providers().iter().map(offering).collect() }

@@ -9,7 +9,7 @@ use regex::{Regex, RegexBuilder};
 
 use super::capture::{Capture, List};
 use super::rows;
-use super::text::{self, CHOSEN, DIM, Lines, PLAIN};
+use super::text::{self, DIM, Lines};
 use crate::debug::entry::Entry;
 use crate::telemetry::Level;
 
@@ -120,27 +120,25 @@ impl Feed {
         let (list, height) = (self.list, usize::from(area.height));
         // A sign-in is read, where the other lists are skimmed.
         let tallest = if list == List::Auth { MAX_WRAPPED.min(height) } else { 1 };
-        let draw = |entry: &Arc<Entry>, style| {
+        let draw = |entry: &Arc<Entry>, is_chosen| {
             let row = [rows::row(list, entry)];
             let rows = if tallest > 1 { text::wrap(&row, area.width) } else { row.into() };
-            rows.into_iter().take(tallest).map(move |row| row.style(style))
+            rows.into_iter().take(tallest).map(move |row| text::marked(row, is_chosen))
         };
         let mut lines: Lines = match &mut self.paused {
             Some(Paused { shown, chosen, top, .. }) => {
                 text::keep_in_sight(top, *chosen, area);
                 let used =
-                    |top| shown.iter().take(*chosen + 1).skip(top).flat_map(|it| draw(it, PLAIN)).count();
+                    |top| shown.iter().take(*chosen + 1).skip(top).flat_map(|it| draw(it, false)).count();
                 while *top < *chosen && used(*top) > height {
                     *top += 1;
                 }
                 let rows = shown.iter().enumerate().skip(*top);
-                rows.flat_map(|(at, it)| draw(it, if at == *chosen { CHOSEN } else { PLAIN }))
-                    .take(height)
-                    .collect()
+                rows.flat_map(|(at, it)| draw(it, at == *chosen)).take(height).collect()
             }
             None => {
                 let newest = capture.list(list).rev().filter(|entry| filter.passes(list, entry));
-                let upwards: Lines = newest.flat_map(|entry| draw(entry, PLAIN).rev()).take(height).collect();
+                let upwards: Lines = newest.flat_map(|entry| draw(entry, false).rev()).take(height).collect();
                 upwards.into_iter().rev().collect()
             }
         };

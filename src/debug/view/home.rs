@@ -8,7 +8,7 @@ use ratatui::text::Line;
 use super::app::App;
 use super::capture::Capture;
 use super::feed::Filter;
-use super::text::{self, BAD, BOLD, CHOSEN, DIM, DOUBTFUL, GOOD, Lines, NAME, PLAIN, labelled, line, span};
+use super::text::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, Lines, NAME, PLAIN, labelled, line, span};
 use crate::debug::state::{Health, Offering, Tool};
 
 pub enum Node<'a> {
@@ -44,7 +44,7 @@ impl Node<'_> {
         };
         let (word, style) = status(health);
         let mut row = vec![span("● ", style), span(&provider.id, BOLD), span(format!(" {word}"), style)];
-        if let Some(keys) = health.map(|health| &health.keys).filter(|keys| !keys.is_empty()) {
+        if let Some(keys) = health.map(|health| &health.keys).filter(|keys| keys.len() > 1) {
             let ready = keys.iter().filter(|key| key.resting_seconds.is_none()).count();
             row.push(span(
                 format!(" keys {ready}/{}", keys.len()),
@@ -102,9 +102,9 @@ pub fn draw(app: &mut App, frame: &mut Frame, area: Rect, capture: &Capture) {
         (nodes(capture, &app.filter), text::boxed(frame, left, "Providers and tools", !app.is_on_calls));
     app.node = app.node.min(nodes.len().saturating_sub(1));
     text::keep_in_sight(&mut app.top, app.node, left);
-    let marked = |at| if at == app.node && !app.is_on_calls { CHOSEN } else { PLAIN };
+    let row = |(at, node): (usize, &Node)| text::marked(node.row(), at == app.node && !app.is_on_calls);
     let rows = nodes.iter().enumerate().skip(app.top).take(left.height.into());
-    text::page(frame, left, &rows.map(|(at, node)| node.row().style(marked(at))).collect::<Lines>(), &mut 0);
+    text::page(frame, left, &rows.map(row).collect::<Lines>(), &mut 0);
 
     let (title, about) = match nodes.get(app.node) {
         Some(node @ Node::Provider(provider, _)) => (&*provider.id, node.about()),

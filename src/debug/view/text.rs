@@ -36,6 +36,11 @@ pub fn labelled(label: &str, value: impl AsRef<str>) -> Line<'static> {
     vec![span(format!("{label}: "), NAME), span(value, PLAIN)].into()
 }
 
+/// The row under the cursor loses its colours, which reversed would be a patchwork.
+pub fn marked(row: Line<'static>, is_chosen: bool) -> Line<'static> {
+    if is_chosen { row.into_iter().map(|part| part.style(CHOSEN)).collect() } else { row }
+}
+
 pub fn milliseconds(ms: f64) -> String {
     match ms {
         ..10.0 => format!("{ms:.2} ms"),

@@ -1,12 +1,16 @@
 // The view at 80×24, driven by keys, attached to the demo.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { readFileSync, statSync } from "node:fs";
+import { createServer } from "node:net";
 import { join } from "node:path";
+import { Readable } from "node:stream";
 import { test } from "node:test";
 import { Agent } from "../support/agent.ts";
+import { Program } from "../support/program.ts";
+import { UMCP_BIN, Umcp, withProviders } from "../support/umcp.ts";
 import { freePort, until } from "../support/wait.ts";
-import { Umcp, withProviders } from "../support/umcp.ts";
 import { place, TABS, Terminal, without } from "./terminal.ts";
 
 test("the first screen shows providers, keys and calls, and calls a tool behind inbound auth", async () => {
@@ -90,4 +94,32 @@ test("a provider that is down shows why, and a signal gives the terminal back", 
   const child = Number.parseInt(readFileSync(`/proc/${shell}/task/${shell}/children`, "utf8"));
   process.kill(child, "SIGTERM");
   await view.shows("restored, exit 0");
+});
+
+test("keys are answered while lines come faster than they can be read", async (t) => {
+  const where = place();
+  await using umcp = await Umcp.start(["demo"], where);
+  await using agent = await Agent.connect("modern", umcp.url);
+  await using stream = new Program(UMCP_BIN, ["inspect"], where);
+  await stream.printed(/inspect\.health.*\n/);
+  const head = stream.stdout;
+  await agent.text("demo_math_add", { a: 2, b: 3 });
+  await stream.printed(/"to_agent".*"content".*\n/);
+  const calls = stream.stdout.slice(head.length).repeat(100);
+
+  // Stands in for a sidecar that repeats that call's lines without end.
+  function* flood(): Generator<string> {
+    yield `${head}{"event":"inspect.lost","context":{"count":42}}\n`;
+    for (;;) yield calls;
+  }
+  const sidecar = createServer((socket) => Readable.from(flood()).pipe(socket).on("error", () => {}));
+  t.after(() => sidecar.close());
+  await once(sidecar.listen(join(where.cwd, "flood")), "listening");
+  await using view = await Terminal.open(where, ["--socket", "flood"]);
+  await view.shows("42 lines lost", /\d{4} ended/);
+  await view.press("C-d Tab k", "Messages on both sides", "paused");
+  // The row of keys is drawn last, so the screen is whole once that has changed.
+  const afterDetail = async () => (await view.press("Enter", '"direction"', "Esc close"), view.press("Escape", "Tab next"));
+  assert.equal(await afterDetail(), await afterDetail(), "a paused list stands still");
+  await view.press("q", "restored, exit 0");
 });
