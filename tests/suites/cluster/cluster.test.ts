@@ -1,0 +1,62 @@
+// umcp on a real cluster. The parts share one namespace and its services, and run in turn.
+
+import assert from "node:assert/strict";
+import { after, afterEach, before, describe, test } from "node:test";
+import { required } from "../support/program.ts";
+import { apply, kubectl, kustomize, named, open, Pod, RESTRICTED, TOOLBOX } from "./cluster.ts";
+import { installing } from "./installing.ts";
+import { monitoring } from "./monitoring.ts";
+import { sidecar } from "./sidecar.ts";
+import { standalone } from "./standalone.ts";
+
+let close: () => Promise<void>;
+
+async function startUpstream(): Promise<void> {
+  const metadata = { name: "search", labels: { app: "search" } };
+  const container = {
+    name: "upstream",
+    image: named(TOOLBOX),
+    command: ["node", "/suites/cluster/pod/upstream.ts"],
+    readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
+    securityContext: RESTRICTED,
+  };
+  await apply(
+    { apiVersion: "v1", kind: "Pod", metadata, spec: { containers: [container] } },
+    { apiVersion: "v1", kind: "Service", metadata, spec: { selector: metadata.labels, ports: [{ port: 8080 }] } },
+  );
+}
+
+/** deploy/observability, with rotel receiving the spans in Jaeger's place and with no Grafana pod. */
+async function startObservability(): Promise<void> {
+  const rotel = ["rotel-agent", "start", "--exporter=blackhole", "--debug-log=traces", "--debug-log-verbosity=detailed"];
+  const value = [...rotel, "--otlp-http-endpoint=0.0.0.0:4318", "--otlp-grpc-endpoint=0.0.0.0:4317"];
+  const patch = JSON.stringify([{ op: "add", path: "/spec/template/spec/containers/0/command", value }]);
+  await kustomize("observability", { "prom/prometheus": named(TOOLBOX), "jaegertracing/jaeger": named(TOOLBOX) }, {
+    replicas: [{ name: "grafana", count: 0 }],
+    patches: [{ patch, target: { kind: "Deployment", name: "jaeger" } }],
+  });
+}
+
+before(async () => {
+  close = await open();
+  await Promise.all([startUpstream(), startObservability()]);
+  for (const app of ["search", "prometheus", "jaeger"]) await Pod.ready(`app=${app}`);
+});
+
+afterEach(async (t) => {
+  if ("passed" in t && t.passed) return;
+  console.log(await kubectl("get", "pods"), await kubectl("events", "--types=Warning"));
+});
+
+after(() => close?.());
+
+test("the image is at most 20 MiB unpacked", (t) => {
+  const mebibytes = Number(required("UMCP_IMAGE_BYTES")) / 2 ** 20;
+  t.diagnostic(`image: ${mebibytes.toFixed(1)} MiB`);
+  assert.ok(mebibytes > 1 && mebibytes <= 20, `${mebibytes} MiB`);
+});
+
+describe("installing", installing);
+describe("a sidecar", sidecar);
+describe("the standalone form", standalone);
+describe("monitoring", monitoring);

@@ -1,0 +1,67 @@
+// Each way to install umcp, and what a mistake looks like.
+
+import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { exampleChart, manifests, read, valuesFlag } from "../support/chart.ts";
+import { scratchDir } from "../support/program.ts";
+import { apply, BUSYBOX, eventually, get, helm, IMAGE, install, kubectl, kustomize, named, Pod, pods, secret } from "./cluster.ts";
+import { eventNames } from "./logs.ts";
+
+const callFrom = (pod: Pod, ...call: string[]) => kubectl("exec", pod.name, "--container=umcp", "--", "umcp", "call", ...call);
+
+export function installing(): void {
+  test("the namespace refuses a pod that is not restricted", async () => {
+    await assert.rejects(kubectl("run", "plain", `--image=${BUSYBOX}`, "--dry-run=server"), /violates PodSecurity "restricted/);
+  });
+
+  test("with no values, the stand-in's first call is answered and helm test passes", async (t) => {
+    await install("demo", {});
+    const pod = await Pod.ready("umcp-instance=demo");
+    const [first] = await pod.logged("agent", /^.*\n/);
+    assert.match(first, /Hello from Kubernetes/);
+    t.diagnostic(`the demo, resident: ${/^process_resident_memory_bytes .*/m.exec((await get(`pods/${pod.name}:9464/proxy/metrics`))!)}`);
+    assert.match(await helm("test", "demo", "--logs"), /Hello from Kubernetes/);
+    assert.ok((await eventNames(await pod.log("umcp"))).includes("tool_call_end"));
+  });
+
+  test("helm test fails when the tool does", async () => {
+    await install("demo", { test: { tool: "demo_math_divide", arguments: { a: 1, b: 0 } } });
+    await assert.rejects(helm("test", "demo"), /demo-test/);
+    assert.ok((await eventNames(await new Pod("demo-test").log("umcp"))).includes("tool_call_end"));
+    await helm("uninstall", "demo");
+  });
+
+  test("a bad config fails the container, and kubectl describe names the cause", async () => {
+    await install("broken", { config: { categories: { web: { providers: [{ name: "search", ulr: "http://search:8080/mcp" }] } } } });
+    const { metadata } = await eventually("the pod", async () => (await pods("umcp-instance=broken")).at(0));
+    await eventually("the cause", async () => /config\.invalid.*providers\[0\]\.ulr/.test(await kubectl("describe", "pod", metadata.name)));
+    assert.equal(await new Pod(metadata.name).log("agent"), "");
+    await helm("uninstall", "broken");
+  });
+
+  test("the named templates add a working sidecar to another chart", async () => {
+    await helm("install", "mine", await exampleChart(), valuesFlag({ image: BUSYBOX, umcp: { image: IMAGE } }));
+    const pod = await Pod.ready("app=mine");
+    await pod.logged("agent", /umcp is at http:\/\/127.0.0.1:8787\/mcp/);
+    assert.match(await callFrom(pod, "demo_math_add", '{"a":40,"b":2}'), /42/);
+    await helm("uninstall", "mine");
+  });
+
+  test("the Kustomize component adds a working sidecar to a Deployment", async () => {
+    await apply(secret("umcp", { search: "key-generation-1" }));
+    await kustomize("kustomize/example", { umcp: named(IMAGE), busybox: BUSYBOX });
+    assert.match(await callFrom(await Pod.ready("app=assistant"), "web_search_wait"), /waited 0/);
+    await kubectl("delete", "--wait=false", "deployment/assistant", "configmap/umcp");
+  });
+
+  test("the API server accepts the plain manifests", async () => {
+    for (const file of ["deploy/demo.yaml", "deploy/sidecar.yaml", "deploy/standalone.yaml", "helm/examples/rendered/production.yaml"]) {
+      const items = manifests(read(file)).filter(({ apiVersion }) => !apiVersion.startsWith("monitoring.coreos.com"));
+      const path = join(scratchDir(), "list.json");
+      writeFileSync(path, JSON.stringify({ apiVersion: "v1", kind: "List", items }));
+      await kubectl("apply", "--dry-run=server", "--warnings-as-errors", "--filename", path);
+    }
+  });
+}
