@@ -15,6 +15,8 @@ const quantile = (q: number, by: string) =>
   `histogram_quantile(${q}, ${rate(by, `umcp_tool_call_duration_seconds_bucket{${TOOL}}`)})`;
 /** An outcome has no series until it has happened, and that must read as zero. */
 const share = (part: string, whole: string) => `(${part} or 0 * ${whole}) / (${whole} > 0)`;
+/** A series begins with its first call, which `increase` misses, so one that is new in the range counts from zero. */
+const inRange = (series: string) => `(max_over_time(${series}[$__range]) unless ${series} offset $__range) or round(increase(${series}[$__range]))`;
 const lookups = (filter = "") => rate("tool", `umcp_cache_requests_total{${TOOL}${filter}}`);
 
 const TRACES = "${traces:raw}/search?service=${service}&start=${__from}000&end=${__to}000";
@@ -34,7 +36,7 @@ const panels = layout({
   "Which provider fails?": [
     timeseries("Who is connected?", "The share of pods that are connected to each provider.", "percentunit", { "{{provider}}": `avg by (provider) (umcp_provider_up{${PROVIDER}})` }),
     timeseries("Whose calls get no result?", "JSON-RPC errors, timeouts and outages, as a share of the provider's calls.", "percentunit", { "{{provider}}": share(calls("provider", NO_RESULT), calls("provider")) }),
-    table("Which calls went wrong?", "Calls in the chosen time range that did not end well.", `sum by (provider, tool, outcome) (round(increase(umcp_tool_calls_total{${TOOL}, outcome!="ok"}[$__range]))) > 0`, "Calls"),
+    table("Which calls went wrong?", "Calls in the chosen time range that did not end well.", `sum by (provider, tool, outcome) (${inRange(`umcp_tool_calls_total{${TOOL}, outcome!="ok"}`)}) > 0`, "Calls"),
     timeseries("How many tools are served?", "A drop means that a provider's list has changed, or that tools are withheld.", "short", { "{{provider}}": `min by (provider) (umcp_provider_tools{${PROVIDER}})` }),
   ],
   "Which tool is slow?": [

@@ -3,7 +3,7 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: umcp
+  name: "umcp"
   labels:
     app.kubernetes.io/instance: umcp
     app.kubernetes.io/name: umcp
@@ -24,7 +24,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
         umcp-instance: umcp
       annotations:
-        checksum/umcp-startup-config: 7ebba0e76eab0fd8
+        checksum/umcp-startup-config: ce774547d5b60ff2
         prometheus.io/path: /metrics
         prometheus.io/port: "9464"
         prometheus.io/scrape: "true"
@@ -64,6 +64,7 @@ spec:
             - { name: HOME, value: /home/umcp }
             - { name: UMCP_LOG_LEVEL, value: info }
             - { name: UMCP_SERVER__PORT, value: "8787" }
+            - { name: UMCP_SERVER__PATH, value: "/mcp" }
             - { name: UMCP_SERVER__DRAIN_TIMEOUT, value: 25s }
             - { name: UMCP_ADMIN__HOST, value: "0.0.0.0" }
             - { name: UMCP_ADMIN__PORT, value: "9464" }
@@ -120,10 +121,10 @@ spec:
             value: http://127.0.0.1:8787/mcp
           - name: METHOD
             value: tools/call
-          - name: TOOL
-            value: demo_notes_echo
           - name: CALL
             value: '"arguments":{"text":"Hello from Kubernetes"},"name":"demo_notes_echo"'
+          - name: TOOL
+            value: demo_notes_echo
           image: busybox:1.37
           name: agent
           resources:

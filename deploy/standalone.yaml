@@ -3,7 +3,7 @@
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: umcp
+  name: "umcp"
   labels:
     app.kubernetes.io/instance: umcp
     app.kubernetes.io/name: umcp
@@ -19,7 +19,7 @@ spec:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: umcp
+  name: "umcp"
   labels:
     app.kubernetes.io/instance: umcp
     app.kubernetes.io/name: umcp
@@ -40,7 +40,7 @@ data:
 apiVersion: v1
 kind: Service
 metadata:
-  name: umcp
+  name: "umcp"
   labels:
     app.kubernetes.io/instance: umcp
     app.kubernetes.io/name: umcp
@@ -56,7 +56,7 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: umcp
+  name: "umcp"
   labels:
     app.kubernetes.io/instance: umcp
     app.kubernetes.io/name: umcp
@@ -77,7 +77,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
         umcp-instance: umcp
       annotations:
-        checksum/umcp-startup-config: 7ebba0e76eab0fd8
+        checksum/umcp-startup-config: ce774547d5b60ff2
         prometheus.io/path: /metrics
         prometheus.io/port: "9464"
         prometheus.io/scrape: "true"
@@ -125,6 +125,7 @@ spec:
             - { name: UMCP_CONFIG, value: /etc/umcp/umcp.yaml }
             - { name: UMCP_LOG_LEVEL, value: info }
             - { name: UMCP_SERVER__PORT, value: "8787" }
+            - { name: UMCP_SERVER__PATH, value: "/mcp" }
             - { name: UMCP_SERVER__DRAIN_TIMEOUT, value: 25s }
             - { name: UMCP_ADMIN__HOST, value: "0.0.0.0" }
             - { name: UMCP_ADMIN__PORT, value: "9464" }

@@ -23,6 +23,7 @@ secrets: []
 
 logLevel: info
 port: 8787
+path: /mcp
 adminPort: 9464
 listenAddress: 0.0.0.0 # "::" on an IPv6 cluster
 drainSeconds: 25
@@ -97,6 +98,7 @@ agent:
 standalone:
   replicas: 2
   shutdownDelaySeconds: 5
+  allowedHosts: [] # beside the Service's own names
   auth:
     enabled: true
     existingSecret: "" # each of its keys is a valid token; if empty, the chart makes one
@@ -138,7 +140,8 @@ networkPolicy:
   ingress: []
   egress: []
 
-# The call that `helm test` and the stand-in agent make. With a config and no tool named, they list the tools.
+# The call that `helm test` and the stand-in agent make. With a config and no tool named,
+# the test connects to each provider and the stand-in lists the tools.
 test:
   tool: ""
   arguments: {}

@@ -47,6 +47,8 @@ spec:
               value: info
             - name: UMCP_SERVER__PORT
               value: "8787"
+            - name: UMCP_SERVER__PATH
+              value: /mcp
             - name: UMCP_SERVER__DRAIN_TIMEOUT
               value: 25s
             - name: UMCP_ADMIN__HOST

@@ -14,7 +14,7 @@ spec:
         app: my-agent
         umcp-instance: "my-agent-umcp"
       annotations:
-        checksum/umcp-startup-config: "7ebba0e76eab0fd8"
+        checksum/umcp-startup-config: "ce774547d5b60ff2"
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
         prometheus.io/path: /metrics
@@ -49,6 +49,7 @@ spec:
             - { name: HOME, value: /home/umcp }
             - { name: UMCP_LOG_LEVEL, value: info }
             - { name: UMCP_SERVER__PORT, value: "8787" }
+            - { name: UMCP_SERVER__PATH, value: "/mcp" }
             - { name: UMCP_SERVER__DRAIN_TIMEOUT, value: 25s }
             - { name: UMCP_ADMIN__HOST, value: "0.0.0.0" }
             - { name: UMCP_ADMIN__PORT, value: "9464" }

@@ -63,6 +63,7 @@ volumeMounts:
 {{- end }}
 - { name: UMCP_LOG_LEVEL, value: {{ .Values.logLevel }} }
 - { name: UMCP_SERVER__PORT, value: "{{ .Values.port }}" }
+- { name: UMCP_SERVER__PATH, value: {{ quote .Values.path }} }
 - { name: UMCP_SERVER__DRAIN_TIMEOUT, value: {{ int .Values.drainSeconds }}s }
 - { name: UMCP_ADMIN__HOST, value: {{ quote .Values.listenAddress }} }
 - { name: UMCP_ADMIN__PORT, value: "{{ .Values.adminPort }}" }
@@ -71,7 +72,7 @@ volumeMounts:
 {{- /* A preStop sleep would not do: only umcp can tell agents to give up the connections that they keep open. */}}
 - { name: UMCP_SERVER__SHUTDOWN_DELAY, value: {{ int .Values.standalone.shutdownDelaySeconds }}s }
 {{- $name := include "umcp.fullname" . }}
-{{- $hosts := dig "server" "allowedHosts" list .Values.config }}
+{{- $hosts := .Values.standalone.allowedHosts }}
 {{- /* With a token and no list, umcp answers to any name. */}}
 {{- if or $hosts (not .Values.standalone.auth.enabled) }}
 {{- range list "" ".%s" ".%s.svc" ".%s.svc.cluster.local" }}
@@ -100,9 +101,9 @@ volumeMounts:
 {{- end -}}
 - { name: OTEL_RESOURCE_ATTRIBUTES, value: {{ join "," $attributes | quote }} }
 {{- with .Values.otlp }}
-- { name: OTEL_SERVICE_NAME, value: {{ quote .serviceName }} }
+- { name: OTEL_SERVICE_NAME, value: {{ include "umcp.literal" .serviceName }} }
 {{- if .endpoint }}
-- { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote .endpoint }} }
+- { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ include "umcp.literal" .endpoint }} }
 - { name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ .protocol }} }
 - { name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio }
 - { name: OTEL_TRACES_SAMPLER_ARG, value: "{{ .sampleRatio }}" }

@@ -15,10 +15,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* Takes (list $ suffix moreLabels). */}}
 {{- define "umcp.metadata" -}}
 {{- $root := first . -}}
-name: {{ include "umcp.fullname" $root }}{{ index . 1 }}
+name: {{ print (include "umcp.fullname" $root) (index . 1) | quote }}
 namespace: {{ $root.Release.Namespace | quote }}
 labels:
   {{- merge (include "umcp.labels" $root | fromYaml) (last .) | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* A variable's value or an argument in which Kubernetes expands no $(NAME). */}}
+{{- define "umcp.literal" -}}
+{{- replace "$" "$$" . | quote -}}
 {{- end }}
 
 {{/* Not empty when there is no config, and the demo runs. */}}
@@ -28,7 +33,7 @@ labels:
 
 {{- define "umcp.url" -}}
 {{- $service := printf "%s.%s.svc" (include "umcp.fullname" .) .Release.Namespace -}}
-http://{{ eq .Values.mode "standalone" | ternary $service "127.0.0.1" }}:{{ .Values.port }}{{ dig "server" "path" "/mcp" .Values.config }}
+http://{{ eq .Values.mode "standalone" | ternary $service "127.0.0.1" }}:{{ .Values.port }}{{ .Values.path }}
 {{- end }}
 
 {{/* The Secret with the agents' tokens; empty when they need none. */}}
@@ -49,15 +54,23 @@ http://{{ eq .Values.mode "standalone" | ternary $service "127.0.0.1" }}:{{ .Val
 
 {{- define "umcp.check" -}}
 {{- $v := .Values -}}
-{{- $owned := dict "server.transport" "mode" "server.host" "mode" "server.port" "port" "server.drainTimeout" "drainSeconds" "admin.host" "listenAddress" "admin.port" "adminPort" -}}
+{{- $owned := dict "server.transport" "mode" "server.host" "mode" "server.port" "port" "server.path" "path" "server.drainTimeout" "drainSeconds" "admin.host" "listenAddress" "admin.port" "adminPort" -}}
 {{- if eq $v.mode "standalone" -}}
-  {{- $owned = merge $owned (dict "server.auth" "standalone.auth" "server.shutdownDelay" "standalone.shutdownDelaySeconds") -}}
+  {{- $owned = merge $owned (dict "server.auth" "standalone.auth" "server.allowedHosts" "standalone.allowedHosts" "server.shutdownDelay" "standalone.shutdownDelaySeconds") -}}
 {{- end -}}
 {{- range $path, $value := $owned -}}
   {{- $keys := splitList "." $path -}}
   {{- if hasKey (get $v.config (first $keys) | default dict) (last $keys) -}}
     {{- fail (printf "config.%s is set by the chart: use the value `%s`" $path $value) -}}
   {{- end -}}
+{{- end -}}
+{{- $taken := dict -}}
+{{- range print (include "umcp.settings" .) "\n" (include "umcp.tracing" .) | fromYamlArray }}{{ $_ := set $taken .name true }}{{ end -}}
+{{- range $v.env -}}
+  {{- if hasKey $taken .name }}{{ fail (printf "env: %s is set by the chart, from its other values" .name) }}{{ end -}}
+{{- end -}}
+{{- range $v.agent.container.env -}}
+  {{- if eq .name "UMCP_URL" }}{{ fail "agent.container.env: UMCP_URL is set by the chart" }}{{ end -}}
 {{- end -}}
 {{- if and $v.existingConfigMap (or $v.config $v.lock) -}}
   {{- fail "existingConfigMap takes the place of config and lock: set one or the other" -}}

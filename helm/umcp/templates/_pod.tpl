@@ -17,8 +17,10 @@ terminationGracePeriodSeconds: {{ include "umcp.gracePeriod" . }}
   {{- $call := include "umcp.sampleCall" . | fromJson -}}
   {{- $env = append $env (dict "name" "METHOD" "value" (empty $call.name | ternary "tools/list" "tools/call")) -}}
   {{- if $call.name -}}
-    {{- $members := toJson $call | trimPrefix "{" | trimSuffix "}" | replace "$" "$$" -}}
-    {{- $env = concat $env (list (dict "name" "TOOL" "value" $call.name) (dict "name" "CALL" "value" $members)) -}}
+    {{- $members := toJson $call | trimPrefix "{" | trimSuffix "}" -}}
+    {{- range $name, $value := dict "TOOL" $call.name "CALL" $members -}}
+      {{- $env = append $env (printf "{ name: %s, value: %s }" $name (include "umcp.literal" $value) | fromYaml) -}}
+    {{- end -}}
   {{- end -}}
   {{- $resources := dict "requests" (dict "cpu" "1m" "memory" "4Mi") "limits" (dict "memory" "32Mi") -}}
   {{- $agent = merge $agent (dict "image" .Values.agent.standInImage "command" (list "sh" "-c" (.Files.Get "files/stand-in.sh")) "resources" $resources) -}}

@@ -25,9 +25,12 @@ helm/examples/my-agent uses each one.
 {{- with .Values.volumes }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}
 
-{{/* An item of the agent's env. */}}
+{{/* Items of the agent's env: umcp's address and, for the standalone form, a token. */}}
 {{- define "umcp.agentEnv" -}}
 - { name: UMCP_URL, value: {{ include "umcp.url" . | quote }} }
+{{- with include "umcp.authSecret" . }}
+- { name: UMCP_TOKEN, valueFrom: { secretKeyRef: { name: {{ quote . }}, key: {{ quote $.Values.standalone.auth.key }} } } }
+{{- end }}
 {{- end }}
 
 {{/* What the chart's other objects select pods by. It is a key of our own, so it fits beside any chart's labels. */}}
@@ -37,7 +40,7 @@ umcp-instance: {{ include "umcp.fullname" . | quote }}
 
 {{- define "umcp.podAnnotations" -}}
 {{- /* The rest of the config is reloaded in place; these parts are read at start, so a change rolls the pods. */ -}}
-checksum/umcp-startup-config: {{ list .Values.config.server .Values.config.debug (dig "logging" "serverLevel" "" .Values.config) | toJson | sha256sum | trunc 16 | quote }}
+checksum/umcp-startup-config: {{ list .Values.config.server (dig "debug" "socket" "" .Values.config) (dig "logging" "serverLevel" "" .Values.config) | toJson | sha256sum | trunc 16 | quote }}
 {{- if and .Values.monitoring.scrapeAnnotations (not .Values.monitoring.podMonitor.enabled) }}
 prometheus.io/scrape: "true"
 prometheus.io/port: "{{ .Values.adminPort }}"

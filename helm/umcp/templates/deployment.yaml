@@ -12,7 +12,8 @@ spec:
   replicas: {{ .Values.standalone.replicas }}
   {{- end }}
   strategy:
-    {{- toYaml .Values.strategy | nindent 4 }}
+    {{- /* Helm merges the default rollingUpdate into a Recreate, where Kubernetes forbids it. */}}
+    {{- eq (get .Values.strategy "type") "Recreate" | ternary (pick .Values.strategy "type") .Values.strategy | toYaml | nindent 4 }}
   selector:
     matchLabels:
       {{- include "umcp.podLabels" . | nindent 6 }}

@@ -24,7 +24,7 @@ kind: Secret
 metadata:
   {{- include "umcp.metadata" (list . "-auth" dict) | nindent 2 }}
 data:
-  {{ quote $values.auth.key }}: {{ dig "data" $values.auth.key (randAlphaNum 43 | b64enc) $installed }}
+  {{ quote $values.auth.key }}: {{ dig "data" $values.auth.key (randAlphaNum 43 | b64enc) $installed | quote }}
 {{- end }}
 
 {{- if $values.disruptionBudget.enabled }}
@@ -48,7 +48,7 @@ kind: HorizontalPodAutoscaler
 metadata:
   {{- include "umcp.metadata" (list . "" dict) | nindent 2 }}
 spec:
-  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: {{ include "umcp.fullname" . }} }
+  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: {{ include "umcp.fullname" . | quote }} }
   minReplicas: {{ $values.autoscaling.minReplicas }}
   maxReplicas: {{ $values.autoscaling.maxReplicas }}
   metrics:

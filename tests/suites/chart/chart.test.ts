@@ -19,6 +19,7 @@ async function render(values: object): Promise<Record<string, Manifest>> {
 }
 
 const pod = async (values: object): Promise<Manifest> => (await render(values)).Deployment.spec.template;
+const variables = ({ env }: Manifest) => Object.fromEntries(env.map(({ name, value }: Manifest) => [name, value]));
 
 for (const [path, content] of Object.entries(GENERATED)) {
   test(`${path} is in step with its source`, async () => {
@@ -55,6 +56,10 @@ const REFUSED: [name: string, values: object][] = [
   ["config.server.port", { config: { server: { port: 1 } } }],
   ["standalone.auth", { mode: "standalone", config: { server: { auth: "none" } } }],
   ["existingConfigMap", { existingConfigMap: "mine", config: CONFIG }],
+  ["/config/server", { config: { server: null } }],
+  ["autoscaling", { standalone: { autoscaling: null } }],
+  ["UMCP_LOG_LEVEL", { env: [{ name: "UMCP_LOG_LEVEL", value: "debug" }] }],
+  ["UMCP_URL", { agent: { container: { env: [{ name: "UMCP_URL", value: "" }] } } }],
   ["minReplicas", { standalone: { autoscaling: { minReplicas: 11 } } }],
 ];
 for (const [name, values] of REFUSED) {
@@ -65,7 +70,7 @@ for (const [name, values] of REFUSED) {
 
 test("the agent gets umcp's address and none of its volumes, and Secrets are mounted as folders", async () => {
   const env = [{ name: "MODEL", value: "small" }];
-  const { spec } = await pod({ config: { server: { path: "/tools" } }, secrets: ["a.b"], agent: { container: { image: "mine:1", env } } });
+  const { spec } = await pod({ path: "/tools", secrets: ["a.b"], agent: { container: { image: "mine:1", env } } });
   assert.deepEqual(spec.containers[0].env, [{ name: "UMCP_URL", value: "http://127.0.0.1:8787/tools" }, ...env]);
   assert.equal(spec.containers[0].volumeMounts, undefined);
   assert.equal(spec.containers[0].command, undefined);
@@ -75,6 +80,7 @@ test("the agent gets umcp's address and none of its volumes, and Secrets are mou
 test("only a setting that is read at start changes the pod", async () => {
   const before = await pod({ config: CONFIG });
   assert.deepEqual(await pod({ config: { categories: { web: { providers: [] } } }, lock: "{}" }), before);
+  assert.deepEqual(await pod({ config: { ...CONFIG, debug: { revealHeaders: ["X-Region"] } } }), before);
   assert.notDeepEqual(await pod({ config: { ...CONFIG, server: { maxSessions: 5 } } }), before);
 });
 
@@ -86,14 +92,38 @@ test("the config's text reaches umcp as it was written", async () => {
   assert.equal(data["umcp.lock"], lock);
 });
 
+test("so does text that Helm's YAML would change", async () => {
+  for (const description of ["a\u2028b: c", "a\u2029b", "ends in a blank line\n\n"]) {
+    const config = { categories: { web: { providers: [{ name: "a", command: "a", tools: [{ upstream: "a", description }] }] } } };
+    const yaml = (await render({ config })).ConfigMap.data["umcp.yaml"];
+    assert.deepEqual(parse(yaml), config);
+    const path = join(scratchDir(), "umcp.yaml");
+    writeFileSync(path, yaml);
+    await run(UMCP_BIN, ["validate", "--config", path]);
+  }
+});
+
+test("a value does not become a boolean, a flag or a reference to a variable", async () => {
+  const otlp = { endpoint: "http://collector/$(HOME)", serviceName: "$(HOME)" };
+  const { Deployment, Pod } = await render({ fullnameOverride: "null", otlp, test: { tool: "--help" } });
+  assert.equal(Deployment.metadata.name, "null");
+  assert.deepEqual(Pod.spec.containers[0].args, ["call", "--", "--help", "{}"]);
+  const env = variables(Deployment.spec.template.spec.initContainers[0]);
+  assert.deepEqual([env.OTEL_EXPORTER_OTLP_ENDPOINT, env.OTEL_SERVICE_NAME], ["http://collector/$$(HOME)", "$$(HOME)"]);
+});
+
+test("the Recreate strategy drops the default's rolling update", async () => {
+  assert.deepEqual((await render({ strategy: { type: "Recreate" } })).Deployment.spec.strategy, { type: "Recreate" });
+});
+
 test("the grace period covers the drain and what comes before it", async () => {
   assert.equal((await pod({ drainSeconds: 600, agent: { shutdownSeconds: 90 } })).spec.terminationGracePeriodSeconds, 700);
   assert.equal((await pod({ drainSeconds: 600, mode: "standalone" })).spec.terminationGracePeriodSeconds, 615);
 });
 
 test("a standalone with no token answers only to the Service's names and the listed ones", async () => {
-  const { spec } = await pod({ mode: "standalone", standalone: { auth: { enabled: false } }, config: { server: { allowedHosts: ["mcp.example.com"] } } });
-  const env = Object.fromEntries(spec.containers[0].env.map(({ name, value }: Manifest) => [name, value]));
+  const { spec } = await pod({ mode: "standalone", standalone: { auth: { enabled: false }, allowedHosts: ["mcp.example.com"] } });
+  const env = variables(spec.containers[0]);
   assert.equal(env.UMCP_SERVER__AUTH, "none");
   assert.equal(env.UMCP_SERVER__ALLOWED_HOSTS, "mcp.example.com,umcp,umcp.ai,umcp.ai.svc,umcp.ai.svc.cluster.local");
 });

@@ -1,4 +1,5 @@
-// umcp on a real cluster. The parts share one namespace and its services, and run in turn.
+// umcp on a real cluster. The parts share one namespace and its services. They mostly wait, so they
+// run side by side; the tests of each run in turn.
 
 import assert from "node:assert/strict";
 import { after, afterEach, before, describe, test } from "node:test";
@@ -56,7 +57,6 @@ test("the image is at most 20 MiB unpacked", (t) => {
   assert.ok(mebibytes > 1 && mebibytes <= 20, `${mebibytes} MiB`);
 });
 
-describe("installing", installing);
-describe("a sidecar", sidecar);
-describe("the standalone form", standalone);
-describe("monitoring", monitoring);
+describe("on a cluster", { concurrency: true }, () => {
+  for (const part of [installing, sidecar, standalone, monitoring]) describe(part.name, { concurrency: false }, part);
+});

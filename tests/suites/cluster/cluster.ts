@@ -117,6 +117,12 @@ export class Pod {
     return Object.fromEntries([...initContainerStatuses, ...containerStatuses].map(({ name, restartCount }) => [name, restartCount]));
   }
 
+  /** umcp's resident memory, for the report. */
+  async resident(): Promise<string> {
+    const metrics = await get(`pods/${this.name}:9464/proxy/metrics`);
+    return `${(Number(/^process_resident_memory_bytes (.*)/m.exec(metrics!)![1]) / 2 ** 20).toFixed(1)} MiB`;
+  }
+
   async log(container: string): Promise<string> {
     return (await get(`pods/${this.name}/log?container=${container}`)) ?? "";
   }

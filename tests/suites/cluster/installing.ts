@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { exampleChart, manifests, read, valuesFlag } from "../support/chart.ts";
 import { scratchDir } from "../support/program.ts";
-import { apply, BUSYBOX, eventually, get, helm, IMAGE, install, kubectl, kustomize, named, Pod, pods, secret } from "./cluster.ts";
+import { apply, BUSYBOX, eventually, helm, IMAGE, install, kubectl, kustomize, named, Pod, pods, secret } from "./cluster.ts";
 import { eventNames } from "./logs.ts";
 
 const callFrom = (pod: Pod, ...call: string[]) => kubectl("exec", pod.name, "--container=umcp", "--", "umcp", "call", ...call);
@@ -21,15 +21,32 @@ export function installing(): void {
     const pod = await Pod.ready("umcp-instance=demo");
     const [first] = await pod.logged("agent", /^.*\n/);
     assert.match(first, /Hello from Kubernetes/);
-    t.diagnostic(`the demo, resident: ${/^process_resident_memory_bytes .*/m.exec((await get(`pods/${pod.name}:9464/proxy/metrics`))!)}`);
+    t.diagnostic(`the demo, resident: ${await pod.resident()}`);
     assert.match(await helm("test", "demo", "--logs"), /Hello from Kubernetes/);
     assert.ok((await eventNames(await pod.log("umcp"))).includes("tool_call_end"));
   });
 
+  test("a tool's arguments pass through the chart, Kubernetes and the stand-in's shell as text", async () => {
+    const text = "$(UMCP_URL) $$ `id` $UMCP_URL 'it' {{ .Release }}";
+    await install("demo", { path: "/tools", pod: { labels: { step: "text" } }, test: { tool: "demo_notes_echo", arguments: { text } } });
+    const [first] = await (await Pod.ready("umcp-instance=demo,step=text")).logged("agent", /^.*\n/);
+    assert.ok(first.includes(text), first);
+    assert.ok((await helm("test", "demo", "--logs")).includes(text));
+  });
+
   test("helm test fails when the tool does", async () => {
-    await install("demo", { test: { tool: "demo_math_divide", arguments: { a: 1, b: 0 } } });
+    await install("demo", { mode: "embedded", test: { tool: "demo_math_divide", arguments: { a: 1, b: 0 } } });
     await assert.rejects(helm("test", "demo"), /demo-test/);
     assert.ok((await eventNames(await new Pod("demo-test").log("umcp"))).includes("tool_call_end"));
+  });
+
+  test("with no tool named, helm test fails when a provider is down", async () => {
+    const withProvider = (url: string) => install("demo", { mode: "embedded", config: { categories: { web: { providers: [{ name: "search", url }] } } } });
+    await withProvider("http://search:8080/mcp");
+    assert.match(await helm("test", "demo", "--logs"), /web_search_wait/);
+    await withProvider("http://127.0.0.1:8001/mcp");
+    await assert.rejects(helm("test", "demo"), /demo-test/);
+    assert.match(await new Pod("demo-test").log("call"), /web\.search/);
     await helm("uninstall", "demo");
   });
 

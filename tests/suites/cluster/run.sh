@@ -7,16 +7,18 @@
 #
 #   UMCP_CLUSTER_SCRIPT  in place of a context: a script that makes a throwaway cluster, with the verbs
 #                        install, builder, up, load ARCHIVE, run COMMAND... and down
+#   UMCP_BUSYBOX         a BusyBox image that the cluster has or can pull (default: busybox:1.37)
 #   UMCP_STATIC_BIN      a static binary to put in the image, in place of compiling one
 # shellcheck source=tests/suites/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
 work=$(mktemp -d)
 cleanup=()
-trap '"${cleanup[@]}"; rm -rf "$work"' EXIT
+images=()
+trap 'buildah rmi "${images[@]}" &>/dev/null || true; "${cleanup[@]}"; rm -rf "$work"' EXIT
 build_flags=()
 inside=()
-export UMCP_BUSYBOX=busybox:1.37
+export UMCP_BUSYBOX=${UMCP_BUSYBOX:-busybox:1.37}
 
 if [[ ${1:--} != -* ]]; then
   export UMCP_CONTEXT=$1
@@ -56,7 +58,8 @@ build_umcp() {
     install -m 644 /etc/ssl/certs/ca-certificates.crt "$work/build/out"
     build_flags=(--build-context "build=$work/build")
   fi
-  buildah build --quiet "${build_flags[@]}" --tag "$umcp" "$ROOT"
+  buildah build --quiet "${build_flags[@]}" --tag "$umcp" "$ROOT" >/dev/null
+  images+=("$umcp")
 }
 
 # Everything else that runs in the cluster comes from this machine, so that nothing has to be pulled: Node.js
@@ -76,10 +79,11 @@ build_toolbox() {
     tar -C "$root/suites" --extract
   chmod -R a+rX "$root"
   base=$(buildah from scratch)
-  buildah copy --quiet "$base" "$root" /
+  buildah copy --quiet "$base" "$root" / >/dev/null
   buildah config --env PATH=/usr/local/bin:/bin "$base"
   base=$(buildah commit --quiet --rm "$base")
-  buildah build --quiet --file "$ROOT/deploy/stdio.Containerfile" --build-arg "UMCP=$umcp" --build-arg "BASE=$base" --tag "$toolbox" "$root/bin"
+  buildah build --quiet --file "$ROOT/deploy/stdio.Containerfile" --build-arg "UMCP=$umcp" --build-arg "BASE=$base" --tag "$toolbox" "$root/bin" >/dev/null
+  images+=("$toolbox" "$base")
 }
 
 build_umcp
@@ -101,7 +105,6 @@ for image in "$umcp" "$toolbox"; do
     "${load[@]}" "$work/image.tar"
     rm "$work/image.tar"
   fi
-  buildah rmi "$image" >/dev/null
 done
 
 "${inside[@]}" node --test --test-reporter=spec --test-timeout=600000 "$@" "$SUITES/cluster/cluster.test.ts"

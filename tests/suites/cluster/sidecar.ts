@@ -21,11 +21,6 @@ const values = (...providers: object[]) => ({
 export function sidecar(): void {
   let pod: Pod;
 
-  async function resident(): Promise<string> {
-    const metrics = await get(`pods/${pod.name}:9464/proxy/metrics`);
-    return `${(Number(/^process_resident_memory_bytes (.*)/m.exec(metrics!)![1]) / 2 ** 20).toFixed(1)} MiB`;
-  }
-
   before(async () => {
     await apply(secret("keys", { key: "key-generation-1\n" }));
     await install("agent", values(SEARCH));
@@ -35,7 +30,7 @@ export function sidecar(): void {
   test("the agent's first call succeeds with no retry, and helm test passes", async (t) => {
     assert.equal(await pod.log("agent"), "first call: waited 0\n");
     assert.deepEqual(await pod.restarts(), { umcp: 0, agent: 0 });
-    t.diagnostic(`resident after one call: ${await resident()}`);
+    t.diagnostic(`resident after one call: ${await pod.resident()}`);
     await helm("test", "agent");
   });
 
@@ -64,7 +59,7 @@ export function sidecar(): void {
     assert.deepEqual(failures, []);
     assert.deepEqual(await pod.restarts(), { umcp: 0, agent: 0 });
     assert.match(await kubectl("get", "replicasets", "--selector=umcp-instance=agent", "--output=name"), /^.*\n$/);
-    t.diagnostic(`resident after ${succeeded} calls: ${await resident()}`);
+    t.diagnostic(`resident after ${succeeded} calls: ${await pod.resident()}`);
   });
 
   test("every line of the log passes jq, and none holds a key", async () => {

@@ -1,6 +1,5 @@
-{{- /* A sidecar listens on loopback, so the test runs one of its own, with the same config and Secrets. */}}
 {{- $call := include "umcp.sampleCall" . | fromJson }}
-{{- $tokens := include "umcp.authSecret" . }}
+{{- $standalone := eq .Values.mode "standalone" }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -17,20 +16,20 @@ spec:
     - name: call
       {{- include "umcp.image" . | nindent 6 }}
       {{- if $call.name }}
-      args: [call, {{ quote $call.name }}, {{ toJson $call.arguments | replace "$" "$$" | quote }}]
-      {{- else }}
-      args: [tools]
-      {{- end }}
+      args: [call, "--", {{ include "umcp.literal" $call.name }}, {{ toJson $call.arguments | include "umcp.literal" }}]
       env:
         {{- include "umcp.agentEnv" . | nindent 8 }}
-        {{- with $tokens }}
-        - name: UMCP_TOKEN
-          valueFrom:
-            secretKeyRef: { name: {{ quote . }}, key: {{ quote $.Values.standalone.auth.key }} }
-        {{- end }}
-  {{- if ne .Values.mode "standalone" }}
+      {{- else }}
+      {{- /* `umcp tools` would pass with every provider down; this fails if one is. */}}
+      args: [dry-run]
+      {{- pick (include "umcp.container" . | fromYaml) "env" "volumeMounts" | toYaml | nindent 6 }}
+      {{- end }}
+  {{- if and $call.name (not $standalone) }}
+  {{- /* A sidecar listens on loopback, so the test runs one of its own, with the same config and Secrets. */}}
   initContainers:
     {{- include "umcp.sidecar" . | nindent 4 }}
+  {{- end }}
+  {{- if not (and $call.name $standalone) }}
   volumes:
     {{- include "umcp.volumes" . | nindent 4 }}
   {{- end }}
