@@ -60,6 +60,7 @@ spec:
           readinessProbe:
             httpGet: { path: /-/ready, port: 9090 }
             periodSeconds: 2
+            timeoutSeconds: 10
           volumeMounts:
             - { name: config, mountPath: /etc/prometheus }
             - { name: alerts, mountPath: /etc/alerts }
