@@ -17,7 +17,7 @@ mod tests;
 mod units;
 mod value;
 
-pub use check::is_name_char;
+pub use check::{is_loopback, is_name_char};
 pub use error::{ConfigError, Fault};
 pub use layers::Overrides;
 pub use load::{Loaded, Source, load, load_text};

@@ -21,7 +21,7 @@ mod trust;
 pub use client::Client;
 pub use error::Error;
 pub use exchange::reveal_headers;
-pub use proxy::{is_loopback, keep_loopback_direct};
+pub use proxy::keep_loopback_direct;
 pub use response::Response;
 pub use target::Target;
 pub use tls::check_files;

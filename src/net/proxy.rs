@@ -1,6 +1,5 @@
 //! Which proxy, if any, a request goes through: `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`.
 
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::Uri;
@@ -9,18 +8,13 @@ use url::Url;
 
 use super::Error;
 use super::target::Basic;
+use crate::config::is_loopback;
 
 static LOOPBACK_IS_DIRECT: AtomicBool = AtomicBool::new(false);
 
 /// For a command whose peers on loopback are umcp itself, which no proxy can reach and whose token none may see.
 pub fn keep_loopback_direct() {
     LOOPBACK_IS_DIRECT.store(true, Ordering::Relaxed);
-}
-
-/// Whether a host, with or without the brackets of an IPv6 address, is this machine.
-pub fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 pub struct Proxies {

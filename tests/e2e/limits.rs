@@ -24,8 +24,8 @@ async fn send_raw(umcp: &Umcp, request: impl AsRef<[u8]>) -> String {
     stream.write_all(request.as_ref()).await.ok();
     let mut response = Vec::new();
     within("umcp to answer or hang up", stream.read_buf(&mut response)).await.ok();
-stream.shutdown().await.ok();
-within("umcp to close the connection", stream.read_to_end(&mut response)).await.ok();
+    stream.shutdown().await.ok();
+    within("umcp to close the connection", stream.read_to_end(&mut response)).await.ok();
     String::from_utf8(response).unwrap()
 }
 

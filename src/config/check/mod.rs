@@ -18,6 +18,12 @@ pub fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
 }
 
+/// Whether a host, with or without the brackets of an IPv6 address, is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || unbracketed(host).parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
 fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(is_name_char)
 }
@@ -57,11 +63,8 @@ pub(super) fn all(config: &Config) -> Vec<Fault> {
 
 fn server(server: &Server, mut at: Place) {
     let named = host(&server.host, at.key("host"));
-    let address = unbracketed(&server.host);
-    let loopback = address.eq_ignore_ascii_case("localhost")
-        || address.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback());
     at.key("auth").refuse_if(
-        named && !loopback && server.transport == ServerTransport::Http && server.auth.is_none(),
+        named && !is_loopback(&server.host) && server.transport == ServerTransport::Http && server.auth.is_none(),
         r#"is required when server.host is not loopback: set { "bearer": { "file": "/path/to/token" } }, or "none" to let in anyone who can reach the port (as variables: UMCP_SERVER__AUTH__BEARER__FILE, UMCP_SERVER__AUTH=none)"#,
     );
     if let Some(Auth::Bearer(token)) = &server.auth {

@@ -6,10 +6,10 @@ use http::{HeaderMap, Request, Response, header};
 use parking_lot::Mutex;
 use rmcp::transport::auth::{OAuthAddressPolicy, OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use tokio::time::Instant;
-use url::{Host, Origin, Url};
+use url::{Origin, Url};
 
 use crate::{
-    config::{OAuth, Provider},
+    config::{OAuth, Provider, is_loopback},
     telemetry::{events::OAuthExchange, redact},
 };
 
@@ -115,7 +115,7 @@ impl Transport {
         if self.configured.contains(&url.origin()) {
             return Ok(());
         }
-        if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)) {
+        if !(url.scheme() == "https" || url.scheme() == "http" && url.host_str().is_some_and(is_loopback)) {
             return Err("a discovered URL must use HTTPS".to_owned());
         }
         let mut allowed = self.policy.allows_url(url);
@@ -144,15 +144,6 @@ impl Transport {
 impl OAuthHttpClient for Transport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
         Box::pin(self.exchange(request.request))
-    }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
     }
 }
 

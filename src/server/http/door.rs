@@ -32,7 +32,7 @@ fn without_port(authority: &str) -> &str {
 }
 
 fn is_loopback(authority: &str) -> bool {
-    crate::net::is_loopback(without_port(authority))
+    crate::config::is_loopback(without_port(authority))
 }
 
 impl Door {
