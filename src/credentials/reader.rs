@@ -1,6 +1,7 @@
 //! Reads a group of settings as of one moment, combines their pools, and keeps the last good values.
 
 use std::{
+    collections::HashSet,
     path::PathBuf,
     sync::{
         Arc,
@@ -152,7 +153,7 @@ impl Reader {
             }
         }
         let mut problem = None;
-        let mut combinations = Vec::new();
+        let (mut combinations, mut restored) = (Vec::new(), HashSet::new());
         for n in 0..count {
             let slots = pools.iter().map(|pool| &pool[n % pool.len()]);
             let files = slots.clone().map(|slot| slot.file.clone()).collect();
@@ -160,8 +161,11 @@ impl Reader {
                 Ok(entries) => combinations.push(Combination { entries, files }),
                 Err(error) => {
                     problem.get_or_insert(error);
-                    let same_files = state.values.combinations.iter().filter(|old| old.files == files);
-                    combinations.extend(same_files.cloned());
+                    // Keys that differ only in literals have the same files, and come back together.
+                    if restored.insert(files.clone()) {
+                        let same_files = state.values.combinations.iter().filter(|old| old.files == files);
+                        combinations.extend(same_files.cloned());
+                    }
                 }
             }
         }

@@ -204,6 +204,20 @@ async fn a_secret_that_is_missing_at_first_or_for_a_while_costs_nothing_once_it_
 }
 
 #[test]
+fn the_values_kept_for_an_unreadable_file_do_not_multiply() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("key");
+    let settings = json!({ "env": { "API_KEY": { "file": file }, "REGION": ["a", "b", "c"] } });
+    let reader = Credentials::new(&provider(settings)).reader.clone();
+    for content in ["good", "", "\0", ""] {
+        fs::write(&file, content).unwrap();
+        let mut kept = 0;
+        reader.read_here(|change| kept = change.now.combinations.len());
+        assert_eq!(kept, 3);
+    }
+}
+
+#[test]
 fn an_id_and_its_secret_never_mix_while_the_secret_is_swapped() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path();
