@@ -12,7 +12,7 @@ use url::Url;
 
 use super::{ConfigFlags, Failure, load_config, output};
 use crate::{
-    config::{Config, Grant, OAuth, Provider},
+    config::{Config, Grant, Loaded, OAuth, Provider},
     credentials::oauth::{Login, Redirect},
 };
 
@@ -35,8 +35,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let config = load_config(&args.config.source())?.config;
-    let provider = find(&config, &args.provider)?;
+    let Loaded { config, path, .. } = load_config(&args.config.source())?;
+    let provider = find(&config, &args.provider).map_err(|why| {
+        Failure::new(format_args!("{why} (in {}; --config names another file)", path.display()))
+    })?;
     let port = login_settings(&provider).and_then(|oauth| oauth.redirect_port).unwrap_or(0);
     let mut redirect = Redirect::listen(port).await.map_err(|error| {
         Failure::new(format_args!(

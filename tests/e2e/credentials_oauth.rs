@@ -150,6 +150,67 @@ async fn an_upstream_that_refuses_every_token_gets_only_a_few() {
 }
 
 #[tokio::test]
+async fn a_scope_that_is_denied_or_withdrawn_costs_only_the_tool_that_needs_it() {
+    let guarded = Guarded::by_secret();
+    let challenge = r#"Bearer error="insufficient_scope", scope="admin""#;
+    guarded.upstream.tool("admin", move |_| async move {
+        Reply::Http(Raw::status(403).header("www-authenticate", challenge))
+    });
+    guarded.authority.ledger().denied_scope = Some("admin");
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Modern).await;
+    for _ in 0..4 {
+        assert_contains(agent.call("t_a_admin", json!({})).await.failure(), "invalid_scope");
+    }
+    guarded.revoke();
+    echo(&agent).await;
+
+    guarded.authority.ledger().denied_scope = None;
+    assert_contains(agent.call("t_a_admin", json!({})).await.failure(), r#"umcp asked for "admin""#);
+    guarded.authority.ledger().denied_scope = Some("admin");
+    guarded.revoke();
+    until("a call to succeed", async || agent.call("t_a_echo", json!({})).await.succeeded()).await;
+}
+
+#[tokio::test]
+async fn a_token_response_with_common_slips_is_read() {
+    let guarded = Guarded::by_login();
+    guarded.authority.ledger().quirks =
+        Some(json!({"expires_in": "3599", "scope": ["read"], "token_type": null}));
+    guarded.login().await;
+    let umcp = guarded.serve().await;
+    guarded.revoke();
+    echo(&umcp.agent(Modern).await).await;
+    assert_contains(&guarded.stored(), r#""expiresIn": 3599"#);
+}
+
+#[tokio::test]
+async fn a_refresh_that_brings_no_new_refresh_token_keeps_the_old_one() {
+    let guarded = Guarded::by_login();
+    guarded.login().await;
+    let first = guarded.authority.ledger().refresh_token.clone().unwrap();
+    guarded.authority.ledger().quirks = Some(json!({"refresh_token": null}));
+    let umcp = guarded.serve().await;
+    guarded.revoke();
+    echo(&umcp.agent(Modern).await).await;
+    assert_contains(&guarded.stored(), &first);
+}
+
+#[tokio::test]
+async fn one_refusal_does_not_end_a_login_that_has_no_refresh_token() {
+    let guarded = Guarded::by_login();
+    guarded.authority.ledger().quirks = Some(json!({"refresh_token": null, "expires_in": null}));
+    guarded.login().await;
+    let umcp = guarded.serve().await;
+    let agent = umcp.agent(Modern).await;
+    let live = std::mem::take(&mut guarded.authority.ledger().live);
+    assert_contains(agent.call("t_a_echo", json!({})).await.failure(), "`umcp login t.a`");
+    guarded.authority.ledger().live = live;
+    until("a call to succeed", async || agent.call("t_a_echo", json!({})).await.succeeded()).await;
+    assert_eq!(guarded.token_requests(), 1);
+}
+
+#[tokio::test]
 async fn a_pasted_address_logs_in_and_a_running_sidecar_notices() {
     let guarded = Guarded::by_login();
     let umcp = guarded.launch().start().await;
@@ -182,7 +243,9 @@ async fn login_refuses_a_server_without_pkce_and_an_answer_from_another_issuer()
         &failure(&guarded.launch().run(&["login", "a"]).await),
         "code_challenge_methods_supported",
     );
-    assert_contains(&failure(&guarded.launch().run(&["login", "b"]).await), "need a login: t.a");
+    let unknown = failure(&guarded.launch().run(&["login", "b"]).await);
+    assert_contains(&unknown, "need a login: t.a");
+    assert_contains(&unknown, "umcp.jsonc; --config");
     assert_eq!(guarded.token_requests(), 0);
 }
 

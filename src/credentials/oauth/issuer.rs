@@ -9,7 +9,7 @@ use super::{
     store::{Lock, Record},
     token::Issued,
 };
-use crate::{config::Grant, credentials::NoKey};
+use crate::{config::Grant, credentials::NoKey, telemetry::redact};
 
 /// What is known of the token that is to be replaced.
 #[derive(Default)]
@@ -86,7 +86,7 @@ impl Issuer {
         if record.tokens != stored && good(&record.tokens) {
             return Ok(record.tokens);
         }
-        let _held = record.tokens.hold();
+        let _held = (record.tokens.hold(), redact::hold_all(&record.client_secret));
         // A refresh token that rotates is only spent once it is certain that its successor can be kept.
         self.save(&lock, record.clone()).await?;
         record.tokens = refresh::request(&client, self.server(&Need::default()).await?, &record).await?;

@@ -4,6 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rmcp::transport::auth::OAuthTokenResponse;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::client::Client;
 use crate::telemetry::{events::OAuthTokenIssued, redact};
@@ -63,4 +64,18 @@ impl Issued {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         now.saturating_sub(Duration::from_millis(self.issued_at))
     }
+}
+
+/// A token response as RFC 6749 spells it; `None` for any other body. rmcp refuses the slips that servers commonly
+/// make, and by then a refresh token may have been spent.
+pub(super) fn mended_response(body: &[u8]) -> Option<Vec<u8>> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(body).ok()?;
+    fields.get("access_token")?.as_str()?;
+    if let Some(life) = fields.get_mut("expires_in") {
+        let seconds = life.as_f64().or_else(|| life.as_str()?.parse().ok());
+        *life = seconds.map(|seconds| seconds as u64).into();
+    }
+    fields.retain(|name, value| !matches!(&**name, "scope" | "token_type") || value.is_string());
+    fields.entry("token_type").or_insert("Bearer".into());
+    serde_json::to_vec(&fields).ok()
 }

@@ -53,6 +53,8 @@ pub struct Tokens {
     client: Arc<Client>,
     current: ArcSwapOption<Token>,
     issuer: tokio::sync::Mutex<Issuer>,
+    /// Lets one call at a time ask for more scopes, so that each gets the verdict on its own.
+    widening: tokio::sync::Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -72,7 +74,6 @@ struct State {
     failures: u32,
     logged: Option<NoKey>,
     challenge: Option<String>,
-    wanted_scopes: Vec<String>,
     /// When the stored tokens were issued, and the version of the client's files, as last seen.
     files: (Option<u64>, u64),
 }
@@ -81,7 +82,8 @@ impl Tokens {
     pub fn new(provider: &Arc<Provider>) -> Option<Arc<Self>> {
         let client = Client::new(provider)?;
         let issuer = Issuer::new(client.clone()).into();
-        Some(Arc::new(Self { client, current: ArcSwapOption::empty(), issuer, state: Mutex::default() }))
+        let (current, widening, state) = Default::default();
+        Some(Arc::new(Self { client, current, issuer, widening, state }))
     }
 
     /// What keeps the client's files or the token store from being read.
@@ -172,8 +174,11 @@ impl Tokens {
         }
         events::OAuthScopesWanted { provider_id: &self.client.provider.id, scopes: &listed }.emit();
         if !self.uses_login() {
-            add_scopes(&mut self.state.lock().wanted_scopes, scopes);
-            return self.renew(Some(token.grant)).await.map(drop);
+            let _turn = self.widening.lock().await;
+            return match self.usable().filter(|newest| !covers(&newest.issued.scopes, scopes)) {
+                Some(newest) => self.renew_with(Some(newest.grant), scopes).await.map(drop),
+                None => Ok(()),
+            };
         }
         let lock = self.client.store.lock().await?;
         if let Some(mut record) = self.client.store.load().await?
@@ -198,9 +203,24 @@ impl Tokens {
         if self.state.lock().failure.is_some() {
             self.files_changed().await;
         }
-        let token = self.renew(None).await?;
-        // A renewal that began before the refusal may have found the refused token in the store.
-        if token.refused.load(Ordering::Relaxed) { self.renew(None).await } else { Ok(token) }
+        self.forgive();
+        match self.renew(None).await {
+            Ok(token) if !token.refused.load(Ordering::Relaxed) => Ok(token),
+            // A renewal that was already running may have found the refused token in the store, or have failed
+            // over another tool's scopes. Any other failure is still the answer.
+            _ => self.renew(None).await,
+        }
+    }
+
+    /// After each pause, gives another chance to a login's token that cannot be refreshed: a 401 may have been a slip.
+    fn forgive(&self) {
+        let mut state = self.state.lock();
+        let token = self.current.load_full().filter(|token| token.issued.refresh_token.is_none());
+        if let Some(token) = token.filter(|token| self.uses_login() && !token.issued.is_expired())
+            && state.failure.take_if(|(_, until)| *until <= Instant::now()).is_some()
+        {
+            token.refused.store(false, Ordering::Relaxed);
+        }
     }
 
     /// A change also ends the pause after a failure.
@@ -215,10 +235,14 @@ impl Tokens {
         changed
     }
 
+    fn renew(self: &Arc<Self>, outgoing: Option<Grant>) -> Renewal {
+        self.renew_with(outgoing, &[])
+    }
+
     /// Joins the running renewal or starts one, unless there is a usable token other than `outgoing`.
     /// It has a thread of its own: it must outlive the call that began it and even the main runtime, and rmcp's
     /// future for client credentials is not `Send`.
-    fn renew(self: &Arc<Self>, outgoing: Option<Grant>) -> Renewal {
+    fn renew_with(self: &Arc<Self>, outgoing: Option<Grant>, more_scopes: &[String]) -> Renewal {
         let ready = |result| std::future::ready(result).boxed().shared();
         let mut state = self.state.lock();
         if let Some(token) = self.usable().filter(|token| Some(token.grant) != outgoing) {
@@ -234,11 +258,14 @@ impl Tokens {
         let current = token.as_ref().map(|token| token.issued.access_token.clone());
         let refused =
             current.clone().filter(|_| token.as_ref().is_some_and(|t| t.refused.load(Ordering::Relaxed)));
-        let mut scopes = token.map(|token| token.issued.scopes.clone()).unwrap_or_default();
-        add_scopes(&mut scopes, std::mem::take(&mut state.wanted_scopes));
+        // A scope that was added earlier may be why the last renewal failed.
+        let earlier = token.filter(|_| state.failures == 0);
+        let mut scopes = earlier.map(|token| token.issued.scopes.clone()).unwrap_or_default();
+        add_scopes(&mut scopes, more_scopes);
+        let is_needed = more_scopes.is_empty();
         let need = Need { current, refused, challenge: state.challenge.take(), scopes };
         let (tokens, (done, result)) = (self.clone(), oneshot::channel());
-        let renewal = move || drop(done.send(tokens.conclude(tokens.issue(need))));
+        let renewal = move || drop(done.send(tokens.conclude(tokens.issue(need), is_needed)));
         if let Err(error) = std::thread::Builder::new().name("umcp-oauth".to_owned()).spawn(renewal) {
             return ready(Err(failed(Step::Token, error)));
         }
@@ -256,7 +283,8 @@ impl Tokens {
         issued
     }
 
-    fn conclude(&self, issued: Result<Issued, NoKey>) -> Result<Arc<Token>, NoKey> {
+    /// A failure starts a pause only if the renewal `is_needed` by all calls, and not just by one for its scopes.
+    fn conclude(&self, issued: Result<Issued, NoKey>, is_needed: bool) -> Result<Arc<Token>, NoKey> {
         let token = issued.and_then(|issued| self.prepare(issued));
         let mut state = self.state.lock();
         state.running = None;
@@ -265,6 +293,7 @@ impl Tokens {
                 self.current.store(Some(token.clone()));
                 (state.failure, state.failures, state.logged) = (None, 0, None);
             }
+            Err(error) if !is_needed => self.log(&mut state, error),
             Err(error) => {
                 let pause = FIRST_PAUSE.saturating_mul(1 << state.failures.min(16)).min(MAX_PAUSE);
                 state.failure = Some((error.clone(), Instant::now() + pause));

@@ -8,6 +8,7 @@ use rmcp::transport::auth::{OAuthAddressPolicy, OAuthHttpClient, OAuthHttpClient
 use tokio::time::Instant;
 use url::{Origin, Url};
 
+use super::token::mended_response;
 use crate::{
     config::{OAuth, Provider, is_loopback},
     telemetry::{events::OAuthExchange, redact},
@@ -143,7 +144,10 @@ impl Transport {
 
 impl OAuthHttpClient for Transport {
     fn execute(&self, request: OAuthHttpRequest) -> OAuthHttpClientFuture<'_> {
-        Box::pin(self.exchange(request.request))
+        Box::pin(async move {
+            let response = self.exchange(request.request).await?;
+            Ok(response.map(|body| mended_response(&body).unwrap_or(body)))
+        })
     }
 }
 

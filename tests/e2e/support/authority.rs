@@ -27,6 +27,10 @@ pub struct Ledger {
     /// What client credentials must present.
     pub secret: String,
     pub lifetime: Option<u64>,
+    /// Laid over each token response.
+    pub quirks: Option<Value>,
+    /// A scope that is not granted.
+    pub denied_scope: Option<&'static str>,
     /// The form of each token request, answered or not.
     pub requests: Vec<HashMap<String, String>>,
     /// Every token that was ever issued.
@@ -109,6 +113,9 @@ impl Ledger {
 
     fn token(&mut self, form: HashMap<String, String>) -> (u16, Value) {
         self.requests.push(form.clone());
+        if form.get("scope").zip(self.denied_scope).is_some_and(|(asked, denied)| asked.contains(denied)) {
+            return (400, json!({"error": "invalid_scope"}));
+        }
         let by_person = match form["grant_type"].as_str() {
             "client_credentials" if form.get("client_secret") == Some(&self.secret) => false,
             "client_credentials" => return (401, json!({"error": "invalid_client"})),
@@ -125,6 +132,6 @@ impl Ledger {
         if by_person {
             answer["refresh_token"] = json!(self.refresh_token.insert(refresh));
         }
-        (200, answer)
+        (200, merge(answer, self.quirks.clone().unwrap_or(json!({}))))
     }
 }
