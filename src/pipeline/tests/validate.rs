@@ -61,6 +61,29 @@ async fn every_wrong_field_is_named_and_no_value_is_repeated() {
 }
 
 #[tokio::test]
+async fn a_refusal_speaks_of_the_alternative_that_was_meant() {
+    let kinds = ["a", "b", "c", "d", "e", "f"];
+    let form = |kind: &str| {
+        let properties = json!({ "kind": { "const": kind }, kind: { "enum": [1, 2] } });
+        json!({ "type": "object", "properties": properties, "required": ["kind", kind] })
+    };
+    let tagged = json!({ "oneOf": kinds.map(form) }).to_string();
+    let titled =
+        json!({ "anyOf": kinds.map(|kind| json!({ "const": kind, "title": "A kind" })) }).to_string();
+    for (schema, value, fault) in [
+        (&tagged, r#"{"kind":"f","f":3}"#, "v.f: must be one of [1,2]"),
+        (&tagged, r#"{"kind":"e"}"#, "v.e: is required, but missing"),
+        (&tagged, r#"{"kind":"z"}"#, r#"v.kind: must be one of ["a","b","c","d","e","f"]"#),
+        (&titled, r#""z""#, r#"v: must be one of ["a","b","c","d","e","f"]"#),
+    ] {
+        assert_eq!(faults_of_a_field(schema, value).await, [fault]);
+    }
+    let untagged = faults_of_a_field(&tagged, r#"{"f":1}"#).await.remove(0);
+    assert!(untagged.contains("either v.kind is required, but missing; or"), "{untagged}");
+    assert!(untagged.ends_with("or another that the schema gives"), "{untagged}");
+}
+
+#[tokio::test]
 async fn nothing_that_the_schema_allows_is_refused() {
     for (schema, value) in [
         (r#"{"type":"integer"}"#, "123456789012345678901234567890"),
@@ -83,6 +106,11 @@ async fn nothing_that_the_schema_allows_is_refused() {
         (r#"{"pattern":"^(?=.*\\d)(?!.*x)\\w+(?<!_)$"}"#, r#""abc1""#),
         (r#"{"pattern":"^(?:(a|aa)+\\1c|a*b)$"}"#, r#""aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab""#),
         (r#"{"type":"string","nullable":true}"#, "null"),
+        (r#"{"pattern":"\\bfoo"}"#, r#""éfoo""#),
+        (r#"{"pattern":"^\\<a\\>$"}"#, r#""<a>""#),
+        (r#"{"pattern":"^\\w+$"}"#, r#""Jos\u00e9""#),
+        (r#"{"propertyNames":{"pattern":"^\\w+$"}}"#, r#"{"größe":1}"#),
+        (r#"{"pattern":"^[[:alpha:]]+$"}"#, r#""abc""#),
     ] {
         assert_eq!(faults_of_a_field(schema, value).await, [""; 0], "{schema} {value}");
     }
@@ -96,6 +124,7 @@ async fn odd_values_do_not_hide_plain_faults() {
         (r#"{"minimum":1,"maximum":1.7976931348623157e308}"#, "0"),
         (r#"{"uniqueItems":true}"#, r#"[{"a":1,"b":"x"},{"b":"\u0078","a":1.0}]"#),
         (r#"{"pattern":"^(?=.*\\d)(?!.*x)\\w+(?<!_)$"}"#, r#""abc""#),
+        (r#"{"pattern":"^[a-z]+$"}"#, r#""José""#),
         (r#"{"propertyNames":{"maxLength":1}}"#, r#"{"ab":1}"#),
         (r#"{"prefixItems":[{}],"unevaluatedItems":false}"#, "[1,2]"),
         (r#"{"oneOf":[{"type":"number"},{"minimum":0}]}"#, "1"),

@@ -1,6 +1,7 @@
 //! Says what is wrong with arguments, a field a line. No value is repeated: the text is logged too.
 
 use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use jsonschema::ValidationError;
@@ -13,6 +14,8 @@ const MAX_FAULTS: usize = 32;
 const MAX_LENGTH: usize = 400;
 /// How many levels of alternatives within alternatives are spelled out.
 const MAX_LEVELS: usize = 3;
+/// How many alternatives are spelled out, the nearest first.
+const MAX_FORMS: usize = 4;
 
 pub fn cut(text: &str) -> Cow<'_, str> {
     match &text[..text.floor_char_boundary(MAX_LENGTH)] {
@@ -62,26 +65,7 @@ fn faults_of(error: &ValidationError<'_>, levels: usize) -> Vec<(String, String)
             return unexpected.iter().take(MAX_FAULTS + 1).map(unknown).collect();
         }
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } if levels > 0 => {
-            let is_other_type = |branch: &&Vec<ValidationError<'_>>| {
-                matches!(&branch[..], [only, ..] if !wanted_types(only).is_empty()
-                    && only.instance_path().as_str() == error.instance_path().as_str())
-            };
-            match context.iter().partition::<Vec<_>, _>(is_other_type) {
-                (others, near) if near.is_empty() => {
-                    let types: Vec<_> = others.iter().map(|branch| wanted_types(&branch[0])).collect();
-                    format!("must be of type {}, but is {found}", types.join(" or "))
-                }
-                (_, near) if near.len() == 1 => return faults(near[0], levels - 1),
-                (_, near) => {
-                    let spell = |branch: &&Vec<_>| {
-                        let faults = faults(branch, levels - 1);
-                        Vec::from_iter(faults.iter().take(3).map(|(field, fault)| format!("{field} {fault}")))
-                            .join(", ")
-                    };
-                    let forms = Vec::from_iter(near.iter().take(4).map(spell)).join("; or ");
-                    format!("fits none of the allowed forms: either {forms}")
-                }
-            }
+            return faults_of_alternatives(error, context, levels - 1);
         }
         Kind::Type { .. } => format!("must be of type {}, but is {found}", wanted_types(error)),
         Kind::Enum { options } => format!("must be one of {options}"),
@@ -96,6 +80,79 @@ fn faults_of(error: &ValidationError<'_>, levels: usize) -> Vec<(String, String)
         _ => error.masked_with("the value").to_string(),
     };
     vec![(field(error, None), fault)]
+}
+
+/// Speaks of the alternative that was meant, where the value's type or a field such as `kind` tells which.
+fn faults_of_alternatives(
+    error: &ValidationError<'_>,
+    branches: &[Vec<ValidationError<'_>>],
+    levels: usize,
+) -> Vec<(String, String)> {
+    let is_other_type = |branch: &&[ValidationError<'_>]| matches!(branch, [first, ..] if !wanted_types(first).is_empty() && path(first) == path(error));
+    let (others, mut near): (Vec<_>, Vec<_>) = branches.iter().map(Vec::as_slice).partition(is_other_type);
+    if near.is_empty() {
+        let types = Vec::from_iter(others.iter().map(|branch| wanted_types(&branch[0]))).join(" or ");
+        return vec![(
+            field(error, None),
+            format!("must be of type {types}, but is {}", kind_of(error.instance())),
+        )];
+    }
+    if let Some(tag) = tag_of(error, &near) {
+        let choices = |branch: &[ValidationError<'_>]| -> Option<Vec<Value>> {
+            branch.iter().filter(|it| path(it) == path(tag)).find_map(allowed_values).map(<[Value]>::to_vec)
+        };
+        if let Some(all) = near.iter().map(|branch| choices(branch)).collect::<Option<Vec<_>>>() {
+            let mut seen = HashSet::new();
+            let all = Value::from_iter(all.iter().flatten().filter(|value| seen.insert(*value)).cloned());
+            return vec![(field(tag, None), format!("must be one of {all}"))];
+        }
+        near.retain(|branch| choices(branch).is_none());
+    }
+    if let [meant] = near[..] {
+        return faults(meant, levels);
+    }
+    near.sort_by_key(|branch| branch.len());
+    let spell = |branch: &&[ValidationError<'_>]| {
+        let faults = faults(branch, levels);
+        Vec::from_iter(faults.iter().take(3).map(|(field, fault)| format!("{field} {fault}"))).join(", ")
+    };
+    let forms = Vec::from_iter(near.iter().take(MAX_FORMS).map(spell)).join("; or ");
+    let more = if near.len() > MAX_FORMS { "; or another that the schema gives" } else { "" };
+    vec![(field(error, None), format!("fits none of the allowed forms: either {forms}{more}"))]
+}
+
+/// An error about the value, or the one field of it, whose `const` or `enum` rules out all branches or all but one.
+fn tag_of<'e, 'i>(
+    whole: &ValidationError<'_>,
+    branches: &[&'e [ValidationError<'i>]],
+) -> Option<&'e ValidationError<'i>> {
+    let mut votes = HashMap::<&str, (usize, &ValidationError<'_>)>::new();
+    for &branch in branches.iter().filter(|_| branches.len() > 1) {
+        let is_close = |it: &&ValidationError<'_>| {
+            path(it).strip_prefix(path(whole)).is_some_and(|rest| rest.matches('/').count() <= 1)
+        };
+        let tags = branch.iter().filter(|it| allowed_values(it).is_some()).filter(is_close);
+        for (path, tag) in tags.map(|tag| (path(tag), tag)).collect::<HashMap<_, _>>() {
+            votes.entry(path).or_insert((0, tag)).0 += 1;
+        }
+    }
+    let with_votes = |count: usize| {
+        let mut found = votes.values().filter(|(votes, _)| *votes == count);
+        found.next().filter(|_| found.next().is_none()).map(|(_, tag)| *tag)
+    };
+    with_votes(branches.len()).or_else(|| with_votes(branches.len() - 1))
+}
+
+fn allowed_values<'e>(error: &'e ValidationError<'_>) -> Option<&'e [Value]> {
+    match error.kind() {
+        Kind::Constant { expected_value } => Some(std::slice::from_ref(expected_value)),
+        Kind::Enum { options } => options.as_array().map(Vec::as_slice),
+        _ => None,
+    }
+}
+
+fn path<'e>(error: &'e ValidationError<'_>) -> &'e str {
+    error.instance_path().as_str()
 }
 
 /// Empty unless the error is about the type.

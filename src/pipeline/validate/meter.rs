@@ -226,7 +226,7 @@ impl<'a> json::Node<'a, Metered> for Node<'a> {
         self.0.equals_value(expected)
     }
 
-    /// Only errors ask for it, and need no more than its type and, of a number, its size.
+    /// Only errors ask for it, and need no more than its type, a number's size and whether a string is ASCII.
     fn to_value(&self) -> Cow<'a, Value> {
         METER.with(|meter| {
             meter.errors_left.set(meter.errors_left.get().checked_sub(1).unwrap_or_else(|| stop()))
@@ -235,7 +235,8 @@ impl<'a> json::Node<'a, Metered> for Node<'a> {
         Cow::Owned(match self.0.json_type() {
             JsonType::Object => Value::Object(serde_json::Map::new()),
             JsonType::Array => Value::Array(Vec::new()),
-            JsonType::String => Value::String(String::new()),
+            JsonType::String if self.0.as_string().is_some_and(|text| text.is_ascii()) => "".into(),
+            JsonType::String => char::REPLACEMENT_CHARACTER.to_string().into(),
             _ => return self.0.to_value(),
         })
     }

@@ -150,6 +150,7 @@ impl Schema {
     fn is_certain(&self, error: &ValidationError<'_>) -> bool {
         match error.kind() {
             Kind::BacktrackLimitExceeded { .. } | Kind::Referencing(_) => false,
+            Kind::Pattern { pattern } => !depends_on_dialect(pattern, error.instance()),
             Kind::PropertyNames { error } => self.is_certain(error),
             Kind::AnyOf { context } | Kind::OneOfNotValid { context }
                 if !context.iter().all(|branch| branch.iter().any(|error| self.is_certain(error))) =>
@@ -159,6 +160,15 @@ impl Schema {
             _ => !(self.has_nullable && error.instance().is_null()),
         }
     }
+}
+
+/// Whether the regex engine of the upstream may match what ours did not. Engines differ on word characters and digits
+/// beyond ASCII, on `\<` and `\>`, and on POSIX classes.
+fn depends_on_dialect(pattern: &str, subject: &Value) -> bool {
+    let has = |parts: &[&str]| parts.iter().any(|part| pattern.contains(part));
+    has(&[r"\<", r"\>"])
+        || (has(&["[:"]) && has(&[":]"]))
+        || (has(&[r"\w", r"\d", r"\b", r"\B"]) && subject.as_str().is_some_and(|text| !text.is_ascii()))
 }
 
 /// Whether some number is neither a 64-bit integer nor a decimal short enough to keep its value as a float.
