@@ -56,10 +56,10 @@ impl Names {
     ) -> Vec<Option<Arc<str>>> {
         let default_prefix = [&*provider.category, &*provider.name].join(separator);
         let prefix = provider.prefix.as_deref().unwrap_or(&default_prefix);
-        let denied = deny_set(provider);
+        let (denied, rules) = (deny_set(provider), provider.tool_rules());
         let mut wishes = Vec::new();
         for (index, &upstream) in upstream_names.iter().enumerate() {
-            let rule = provider.tool(upstream).filter(|_| self.applies_tool_rules);
+            let rule = rules.get(upstream).filter(|_| self.applies_tool_rules);
             let listed = rule.map_or(provider.tools.is_none(), |rule| rule.enabled);
             // Globs that do not compile hide everything, though loading refuses them first.
             let allowed = listed && denied.as_ref().is_ok_and(|globs| !globs.is_match(upstream));

@@ -1,6 +1,6 @@
 //! The settings of one upstream server and of its tools.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -78,14 +78,14 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// The rule that `tools` has for an upstream name.
-    pub fn tool(&self, upstream_name: &str) -> Option<&ToolRule> {
-        self.tools.as_ref()?.iter().find(|rule| rule.upstream == upstream_name)
+    /// The rules of `tools`, by upstream name.
+    pub fn tool_rules(&self) -> HashMap<&str, &ToolRule> {
+        self.tools.iter().flatten().map(|rule| (&*rule.upstream, rule)).collect()
     }
 
-    /// The cache that applies to a tool: its own, else the provider's.
-    pub fn cache_for(&self, upstream_name: &str) -> Option<CacheRule> {
-        match self.tool(upstream_name).and_then(|rule| rule.cache) {
+    /// The cache that applies to a tool with this rule: its own, else the provider's.
+    pub fn cache_for(&self, rule: Option<&ToolRule>) -> Option<CacheRule> {
+        match rule.and_then(|rule| rule.cache) {
             Some(ToolCache::On(rule)) => Some(rule),
             Some(ToolCache::Off) => None,
             None => self.cache,

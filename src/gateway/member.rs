@@ -13,7 +13,7 @@ use crate::call::{self, Target};
 use crate::catalog::lock::Pins;
 use crate::catalog::naming::Names;
 use crate::catalog::{Item, Kind, Listing};
-use crate::config::{self, Config, Transport};
+use crate::config::{self, Config, ToolRule, Transport};
 use crate::pipeline::{Stack, Stacks};
 use crate::telemetry::events::ToolRegistered;
 use crate::upstream::{Environment, Provider};
@@ -57,6 +57,7 @@ pub struct Member {
     pub upstream: Arc<Provider>,
     /// For resources, completions and tasks.
     pub route: Arc<Route>,
+    pub stacks: Stacks,
     /// What the entries were made from.
     pub listing: Option<Arc<Listing>>,
     pub tools: Vec<Arc<Entry>>,
@@ -66,7 +67,6 @@ pub struct Member {
     review: Review,
     /// The lists of the provider that this one replaces, which serve until it has its own.
     inherited: Option<Arc<Listing>>,
-    stacks: Stacks,
     started: Instant,
 }
 
@@ -111,7 +111,8 @@ impl Member {
             before.as_ref().filter(|before| way_of_connecting(&before.rules) == way_of_connecting(&rules));
         let upstream =
             kept.map_or_else(|| Provider::start(rules.clone(), env.clone()), |kept| kept.upstream.clone());
-        let stacks = Stacks::new(upstream.clone(), rules.clone(), config);
+        let stacks =
+            Stacks::new(upstream.clone(), rules.clone(), config, before.as_ref().map(|it| &it.stacks));
         let route = Arc::new(Route {
             target: Arc::new(Target {
                 provider_id: rules.id.clone(),
@@ -206,24 +207,28 @@ impl Member {
     /// An entry whose definition is the same is kept, with the state of its layers.
     fn entries(&self, kind: Kind, named: Vec<Named>, old: &[Arc<Entry>]) -> Vec<Arc<Entry>> {
         let old: HashMap<_, _> = old.iter().map(|entry| (&entry.names.public, entry)).collect();
+        let rules = self.rules.tool_rules();
         let entry = |(item, public): Named| match old.get(&public) {
             Some(&same) if same.item == *item => same.clone(),
-            _ => self.entry(kind, item, call::Names { public, upstream: item.key.as_str().into() }).into(),
+            _ => {
+                let names = call::Names { public, upstream: item.key.as_str().into() };
+                self.entry(kind, item, names, rules.get(&*item.key).copied()).into()
+            }
         };
         named.into_iter().map(entry).collect()
     }
 
-    fn entry(&self, kind: Kind, item: &Arc<Item>, names: call::Names) -> Entry {
+    fn entry(&self, kind: Kind, item: &Arc<Item>, names: call::Names, rule: Option<&ToolRule>) -> Entry {
         let provider_id = self.rules.id.clone();
         let mut definition: Object = item.definition.clone().with("name", encode(&*names.public));
         let mut stack = self.route.stack.clone();
         if kind == Kind::Tools {
             ToolRegistered { final_name: &names.public, provider_id: &provider_id, upstream_name: &item.key }
                 .emit();
-            if let Some(description) = self.rules.tool(&item.key).and_then(|rule| rule.description.as_ref()) {
+            if let Some(description) = rule.and_then(|rule| rule.description.as_ref()) {
                 definition.set("description", encode(description));
             }
-            stack = self.stacks.for_tool(&names, &item.definition);
+            stack = self.stacks.for_tool(&names, &item.definition, rule);
         }
         let target =
             Arc::new(Target { provider_id, names: Some(names.clone()), mirrors: item.mirrors.clone() });

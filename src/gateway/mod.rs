@@ -66,8 +66,7 @@ impl Gateway {
     /// connecting is the same keeps its sessions.
     pub fn apply(&self, config: Arc<Config>, lock: Option<&Lock>) -> Applied {
         let (mut state, mut applied) = (self.state.lock(), Applied::default());
-        let same_for_all = (&state.config.naming, state.config.logging.arguments, &state.config.cache)
-            == (&config.naming, config.logging.arguments, &config.cache);
+        let same_for_all = (&state.config.naming, &state.config.cache) == (&config.naming, &config.cache);
         let mut old = std::mem::take(&mut state.members);
         for wanted in &config.providers {
             let before =
@@ -85,6 +84,7 @@ impl Gateway {
                 before => Member::new(wanted.clone(), before, &config, &self.env),
             };
             member.hold_to(pins);
+            member.stacks.log_arguments(config.logging.arguments);
             state.members.push(member);
         }
         applied.removed = old.iter().map(|member| member.rules.id.to_string()).collect();

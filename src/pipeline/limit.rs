@@ -23,7 +23,7 @@ use crate::wire::Method;
 /// How late a timer may wake a call without pushing back the turns of those behind it.
 const TIMER_SLACK: Duration = Duration::from_millis(5);
 
-/// The limits of one provider. They outlast a change to a tool's definition.
+/// The limits of one provider. They outlast a change to a tool's definition, or to any other setting.
 pub struct Limits {
     provider: Option<Arc<Bucket>>,
     tools: HashMap<String, Arc<Bucket>>,
@@ -31,15 +31,24 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn new(rules: &Provider) -> Self {
-        let tools = rules.tools.iter().flatten();
-        let slots = |count: usize| Slots { count, free: Semaphore::new(count.min(Semaphore::MAX_PERMITS)) };
+    /// A limit that was the same `before` goes on as it stands.
+    pub fn new(rules: &Provider, before: Option<&Self>) -> Self {
+        let bucket = |owner: &'static str, rule: RateLimit, old: Option<&Arc<Bucket>>| {
+            old.filter(|old| old.rule == rule).cloned().unwrap_or_else(|| Bucket::new(owner, rule))
+        };
+        let slots = |count: usize| match before.and_then(|it| it.slots.as_ref()) {
+            Some(old) if old.count == count => old.clone(),
+            _ => Arc::new(Slots { count, free: Semaphore::new(count.min(Semaphore::MAX_PERMITS)) }),
+        };
+        let tools = rules.tools.iter().flatten().filter_map(|tool| {
+            let old = before.and_then(|it| it.tools.get(&tool.upstream));
+            Some((tool.upstream.clone(), bucket("tool", tool.rate_limit?, old)))
+        });
+        let old = before.and_then(|it| it.provider.as_ref());
         Self {
-            provider: rules.rate_limit.map(|rule| Bucket::new("provider", rule)),
-            tools: tools
-                .filter_map(|it| Some((it.upstream.clone(), Bucket::new("tool", it.rate_limit?))))
-                .collect(),
-            slots: rules.max_concurrent.map(|count| slots(count.get() as usize).into()),
+            provider: rules.rate_limit.map(|rule| bucket("provider", rule, old)),
+            tools: tools.collect(),
+            slots: rules.max_concurrent.map(|count| slots(count.get() as usize)),
         }
     }
 

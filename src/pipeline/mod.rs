@@ -11,6 +11,7 @@ mod tests;
 mod validate;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
 pub use observe::observe_refusal;
@@ -22,7 +23,7 @@ use self::limit::Limits;
 use self::observe::Observe;
 use self::validate::{Validate, Workshop};
 use crate::call::{Call, Names, Reply};
-use crate::config::{self, Config, Isolation};
+use crate::config::{self, Config, Isolation, ToolRule};
 use crate::telemetry::ToolMetrics;
 use crate::upstream::Provider;
 use crate::wire::Object;
@@ -74,32 +75,41 @@ pub struct Stacks {
     provider: Arc<Provider>,
     /// The provider's settings as they are now. A reload may change its rules and keep its connections.
     rules: Arc<config::Provider>,
-    log_arguments: bool,
+    log_arguments: Arc<AtomicBool>,
     workshop: Workshop,
     store: Arc<Store>,
     limits: Limits,
 }
 
 impl Stacks {
-    pub fn new(provider: Arc<Provider>, rules: Arc<config::Provider>, config: &Config) -> Self {
+    /// `before` served the same provider until a reload.
+    pub fn new(
+        provider: Arc<Provider>,
+        rules: Arc<config::Provider>,
+        config: &Config,
+        before: Option<&Self>,
+    ) -> Self {
         Self {
-            log_arguments: config.logging.arguments,
+            log_arguments: Arc::new(config.logging.arguments.into()),
             workshop: Workshop::default(),
             store: Store::new(config.cache.max_size, rules.isolation == Isolation::Session),
-            limits: Limits::new(&rules),
+            limits: Limits::new(&rules, before.map(|before| &before.limits)),
             provider,
             rules,
         }
     }
 
-    pub fn for_tool(&self, names: &Names, definition: &Object) -> Stack {
-        let rule = self.rules.tool(&names.upstream);
+    pub fn log_arguments(&self, on: bool) {
+        self.log_arguments.store(on, Ordering::Relaxed);
+    }
+
+    pub fn for_tool(&self, names: &Names, definition: &Object, rule: Option<&ToolRule>) -> Stack {
         let metrics = ToolMetrics::new(self.provider.metrics(), names.public.clone());
         let validates = rule.and_then(|rule| rule.validate).unwrap_or(self.rules.validate);
-        let cache = self.rules.cache_for(&names.upstream);
+        let cache = self.rules.cache_for(rule);
         let layers = [
             // First, so that refused and cached calls are counted too.
-            on(Observe { metrics: Some(metrics.clone()), log_arguments: self.log_arguments }),
+            on(Observe { metrics: Some(metrics.clone()), log_arguments: self.log_arguments.clone() }),
             validates.then(|| Validate::new(names, definition, &self.workshop)).flatten().and_then(on),
             // Above the limits, so that a hit spends no quota.
             cache.and_then(|cache| on(Cache::new(&self.store, cache.ttl, metrics))),
@@ -116,7 +126,7 @@ impl Stacks {
     pub fn for_the_rest(&self) -> Stack {
         let credentials = self.provider.credentials();
         let layers = [
-            on(Observe { metrics: None, log_arguments: self.log_arguments }),
+            on(Observe { metrics: None, log_arguments: self.log_arguments.clone() }),
             on(CacheReads::new(&self.store, self.provider.resource_changes(), credentials.changes())),
             self.limits.layer(None).and_then(on),
             on(Deadline::new(&self.rules, None)),

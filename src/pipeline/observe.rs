@@ -1,5 +1,8 @@
 //! Logs the start and the one ending of each call, and moves its metrics.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
@@ -14,7 +17,8 @@ use crate::wire::{Method, Object};
 pub struct Observe {
     /// Set in the stack of a tool.
     pub metrics: Option<ToolMetrics>,
-    pub log_arguments: bool,
+    /// A reload changes it in place.
+    pub log_arguments: Arc<AtomicBool>,
 }
 
 impl Layer for Observe {
@@ -26,7 +30,10 @@ impl Layer for Observe {
             let target = request.target.names.as_ref().map(|names| &*names.public).or(uri.as_deref());
             let _running = self.metrics.as_ref().and_then(ToolMetrics::in_flight);
             let guard = Guard::new(request.method, target, request.context, self.metrics.as_ref());
-            guard.start(Some(&request.target.provider_id), self.log_arguments.then_some(&request.params));
+            guard.start(
+                Some(&request.target.provider_id),
+                self.log_arguments.load(Ordering::Relaxed).then_some(&request.params),
+            );
             let reply = next.call(call).await;
             guard.finish(&reply);
             reply

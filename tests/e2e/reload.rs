@@ -105,6 +105,31 @@ async fn untouched_providers_and_changed_rules_keep_sessions_and_children() {
 }
 
 #[tokio::test]
+async fn a_limit_stays_spent_until_it_is_changed_itself_and_a_cache_outlasts_a_logging_change() {
+    let upstream = Upstream::http(Modern);
+    let limit = |requests: u32| json!({"requests": requests, "per": "24h"});
+    let tools = json!([{"upstream": "echo", "rateLimit": limit(1)}, {"upstream": "whoami"}]);
+    let rules =
+        upstream.provider_with(json!({"tools": tools, "rateLimit": limit(2), "cache": {"ttl": "1h"}}));
+    let with = |more: Value| config([("a", merge(rules.clone(), more))]);
+    let umcp = Umcp::start(with(json!({}))).await;
+    let agent = umcp.agent(Modern).await;
+    let passes = async |tool: &str, text: &str| agent.call(tool, json!({"text": text})).await.succeeded();
+    assert!(passes("t_a_echo", "cached").await && passes("t_a_whoami", "").await);
+
+    reload(&umcp, &merge(with(json!({})), json!({"logging": {"arguments": false}}))).await;
+    assert!(passes("t_a_echo", "cached").await);
+    assert_eq!(upstream.runs("echo"), 1);
+    let starts = umcp.wait_for_events("tool_call_start", json!({}), 3).await;
+    assert!(starts[0]["context"]["args"].is_object() && starts[2]["context"]["args"].is_null());
+
+    reload(&umcp, &with(json!({"timeout": "1m", "headers": {"X-Region": "eu"}}))).await;
+    assert!(!passes("t_a_whoami", "new").await);
+    reload(&umcp, &with(json!({"rateLimit": limit(9)}))).await;
+    assert!(passes("t_a_whoami", "new").await && !passes("t_a_echo", "new").await);
+}
+
+#[tokio::test]
 async fn a_removed_provider_finishes_its_calls_and_then_leaves_nothing_behind() {
     for upstream in [Upstream::http(Legacy), Upstream::http(Modern), Upstream::stdio(Legacy)] {
         upstream.set_list("resources", json!([{"uri": "doc://a", "name": "a"}]));

@@ -11,7 +11,7 @@ fn sample(name: &str, label: &str) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn each_ending_is_counted_once_with_its_duration() {
-    let observe = Observe { metrics: Some(metrics("t.observed")), log_arguments: true };
+    let observe = Observe { metrics: Some(metrics("t.observed")), log_arguments: Arc::new(true.into()) };
     let stack = Arc::<Script>::default().behind(observe);
     send(&stack, steps(json!([2]))).await.unwrap();
     send(&stack, request(json!({ "result": { "isError": true } }))).await.unwrap();
