@@ -11,8 +11,9 @@ use signal_hook_tokio::Signals;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use super::validate::unreadable_files;
 use crate::catalog::lock::Lock;
-use crate::config::{self, Admin, Config, ConfigError, Server, Source};
+use crate::config::{self, Admin, Auth, Config, ConfigError, Fault, Server, Source};
 use crate::gateway::{Applied, Gateway};
 use crate::net;
 use crate::telemetry::events::{ConfigInvalid, ConfigReloaded, RestartRequired};
@@ -53,31 +54,69 @@ impl Reloader {
         // A stamp that fits no file makes the first poll find any change that was made while umcp started.
         let (path, stamp) = stamped(self.source.path.as_deref());
         let mut seen = Files([(path, stamp.map(|stamp| Stamp { size: u64::MAX, ..stamp })), (None, None)]);
-        let mut is_refused = false;
+        let mut refusal: Option<Vec<Fault>> = None;
+        // Secrets and certificates are not stamped, so a config that waits for one is read at every poll.
+        let mut awaits_files = false;
         loop {
             let read = tokio::select! {
                 Some(_) = self.hangups.next() => read(&self.source).await.map(|read| (read, true)),
-                read = next_change(&self.source, &seen, gateway) => Some((read, false)),
+                read = next_change(&self.source, &seen, awaits_files, gateway) => Some((read, false)),
             };
-            let Some(((files, reading), is_asked)) = read else { continue };
-            seen = files;
-            let reports_anyway = std::mem::replace(&mut is_refused, reading.is_err()) || is_asked;
+            let Some(((files, mut reading), is_asked)) = read else { continue };
+            let is_news = std::mem::replace(&mut seen, files) != seen || is_asked;
+            awaits_files = false;
+            if let Ok((config, _)) = &reading {
+                let mut faults = missing_files(gateway, config).await;
+                awaits_files = !faults.is_empty();
+                faults.extend(forwarded_token(&gateway.config(), config));
+                if !faults.is_empty() {
+                    reading = Err(ConfigError { path: self.source.path.clone().unwrap_or_default(), faults });
+                }
+            }
             match reading {
-                Ok((config, lock)) => apply(gateway, config, lock, reports_anyway),
+                Ok((config, lock)) => apply(gateway, config, lock, refusal.take().is_some() || is_asked),
+                Err(error) if !is_news && refusal.as_ref() == Some(&error.faults) => {}
                 Err(error) => {
                     metrics::config_reloaded(false);
                     ConfigInvalid { config_path: &error.path, details: &error.details() }.emit();
+                    refusal = Some(error.faults);
                 }
             }
         }
     }
 }
 
-/// Waits until the files differ from `seen` and their writer seems done.
-async fn next_change(source: &Source, seen: &Files, gateway: &Gateway) -> (Files, Reading) {
+/// What `wanted` would break: a provider that has its credentials is not given others that cannot be read.
+async fn missing_files(gateway: &Gateway, wanted: &Config) -> Vec<Fault> {
+    let mut working = gateway.providers();
+    working.retain(|provider| !provider.credentials().keys().is_empty());
+    let at_risk = wanted.providers_by_path().filter(|(_, new)| {
+        working.iter().map(|provider| provider.config()).any(|old| {
+            old.id == new.id
+                && (&old.headers, &old.env, &old.oauth, &old.tls)
+                    != (&new.headers, &new.env, &new.oauth, &new.tls)
+        })
+    });
+    let at_risk: Vec<_> = at_risk.map(|(at, provider)| (at, provider.clone())).collect();
+    let check = move || at_risk.iter().flat_map(|(at, provider)| unreadable_files(provider, at)).collect();
+    spawn_blocking(check).await.unwrap_or_default()
+}
+
+/// `server.auth` stays until a restart, so `Authorization` may hold umcp's own token whatever `wanted` says.
+fn forwarded_token(running: &Config, wanted: &Config) -> Vec<Fault> {
+    let has_token = matches!(running.server.auth, Some(Auth::Bearer(_)));
+    let forwarding = wanted.providers_by_path().filter(|(_, provider)| {
+        has_token && provider.forward_headers.iter().any(|name| name.eq_ignore_ascii_case("authorization"))
+    });
+    let why = "until umcp is restarted without server.auth, Authorization holds the agent's token for umcp";
+    forwarding.map(|(at, _)| Fault::new(format!("{at}.forwardHeaders"), why)).collect()
+}
+
+/// Waits until the files differ from `seen`, unless they are wanted `anyway`, and their writer seems done.
+async fn next_change(source: &Source, seen: &Files, anyway: bool, gateway: &Gateway) -> (Files, Reading) {
     loop {
         sleep(POLL).await;
-        if seen.are_current().await {
+        if !anyway && seen.are_current().await {
             continue;
         }
         let Some((files, reading)) = read(source).await else { continue };

@@ -1,8 +1,10 @@
 //! `umcp validate`: checks the config and that its secrets are readable, with no network.
 
+use std::sync::Arc;
+
 use super::flags::rejected;
 use super::{Failure, load_config, lock, output};
-use crate::config::{Auth, Config, ConfigError, Fault, Loaded, Source};
+use crate::config::{Auth, Config, ConfigError, Fault, Loaded, Provider, Source};
 use crate::credentials::{Credentials, Inbound};
 use crate::net;
 
@@ -21,16 +23,13 @@ fn unreadable(config: &Config) -> Vec<Fault> {
     if let Some(Auth::Bearer(token)) = &config.server.auth {
         faults.extend(Inbound::load(token).err().map(|error| Fault::new(error.setting, error.problem)));
     }
-    for providers in config.providers.chunk_by(|a, b| a.category == b.category) {
-        for (index, provider) in providers.iter().enumerate() {
-            let at = |key: &str| format!("categories.{}.providers[{index}].{key}", provider.category);
-            faults.extend(
-                Credentials::load(provider).err().map(|error| Fault::new(at(&error.setting), error.problem)),
-            );
-            faults.extend(
-                net::check_files(provider).err().map(|error| Fault::new(at("tls"), error.to_string())),
-            );
-        }
-    }
+    faults.extend(config.providers_by_path().flat_map(|(at, provider)| unreadable_files(provider, &at)));
     faults
+}
+
+/// What keeps the secrets and certificates of the provider `at` this path from being used.
+pub(super) fn unreadable_files(provider: &Arc<Provider>, at: &str) -> Vec<Fault> {
+    let secret = Credentials::load(provider).err().map(|error| (error.setting, error.problem));
+    let tls = net::check_files(provider).err().map(|error| ("tls".to_owned(), error.to_string()));
+    secret.into_iter().chain(tls).map(|(key, problem)| Fault::new(format!("{at}.{key}"), problem)).collect()
 }

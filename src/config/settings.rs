@@ -45,6 +45,13 @@ impl Config {
         self.providers.iter().find(|provider| &*provider.id == id)
     }
 
+    /// Every provider with its path in the file, such as `categories.web.providers[0]`.
+    pub fn providers_by_path(&self) -> impl Iterator<Item = (String, &Arc<Provider>)> {
+        let numbered =
+            self.providers.chunk_by(|a, b| a.category == b.category).flat_map(|all| all.iter().enumerate());
+        numbered.map(|(index, it)| (format!("categories.{}.providers[{index}]", it.category), it))
+    }
+
     /// How many categories have providers.
     pub fn category_count(&self) -> usize {
         self.providers.chunk_by(|a, b| a.category == b.category).count()

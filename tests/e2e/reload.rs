@@ -169,6 +169,45 @@ async fn a_setting_that_needs_a_restart_is_named_until_it_is_put_back() {
 }
 
 #[tokio::test]
+async fn a_working_provider_keeps_its_secret_until_the_new_one_can_be_read() {
+    let upstream = Upstream::http(Modern);
+    let with = |file: &str| {
+        config([("a", upstream.provider_with(json!({"headers": {"X-Api-Key": {"file": file}}})))])
+    };
+    let umcp = Umcp::with(with("old")).file("old", "one").start().await;
+    let agent = umcp.agent(Modern).await;
+
+    umcp.folder.write_config(&with("new"));
+    let invalid = umcp.wait_for_event("config.invalid", json!({})).await;
+    assert_contains(invalid["context"]["details"].as_str().unwrap(), "providers[0].headers.X-Api-Key");
+    assert_eq!(umcp.metric(LAST_RELOAD, &[]).await, 0.0);
+    assert_eq!(agent.call("t_a_whoami", json!({})).await.text(), "one");
+
+    umcp.folder.write("new", "two");
+    umcp.wait_for_event("config.reloaded", json!({"changed": ["t.a"]})).await;
+    assert_eq!(agent.call("t_a_whoami", json!({})).await.text(), "two");
+    assert_eq!(umcp.events("config.invalid", json!({})).len(), 1);
+}
+
+#[tokio::test]
+async fn a_reload_cannot_send_the_inbound_token_upstream() {
+    let upstream = Upstream::http(Modern);
+    let guarded =
+        merge(config([("a", upstream.provider())]), json!({"server": {"auth": {"bearer": "token"}}}));
+    let umcp = Umcp::start(guarded).await;
+    umcp.folder
+        .write_config(&config([("a", upstream.provider_with(json!({"forwardHeaders": ["Authorization"]})))]));
+    let invalid = umcp.wait_for_event("config.invalid", json!({})).await;
+    assert_contains(
+        invalid["context"]["details"].as_str().unwrap(),
+        "forwardHeaders: until umcp is restarted",
+    );
+    let agent = Agent::new(&umcp.url(), Modern).header("authorization", "Bearer token").connect().await;
+    assert!(agent.call("t_a_echo", json!({})).await.succeeded());
+    assert_eq!(upstream.wait_for("tools/call").await.header("authorization"), "");
+}
+
+#[tokio::test]
 async fn fifty_changes_under_load_fail_no_call_and_leak_nothing() {
     let (steady, moving, passing) = (Upstream::http(Legacy), Upstream::http(Legacy), Upstream::stdio(Legacy));
     let version = |n: usize| {
