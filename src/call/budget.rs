@@ -13,6 +13,11 @@ use crate::telemetry::metrics::bytes_in_flight;
 /// Room is claimed in these steps. A message smaller than one needs no claim, so it never waits.
 const STEP: usize = 32 * 1024;
 
+/// Whether a message of this size takes room.
+pub fn is_claimed(bytes: usize) -> bool {
+    bytes >= STEP
+}
+
 #[derive(Debug, Clone)]
 pub struct Budget {
     room: Arc<Semaphore>,

@@ -5,6 +5,7 @@ mod agent;
 pub mod budget;
 mod error;
 pub mod pipe;
+mod question;
 pub mod seal;
 mod sink;
 
@@ -15,6 +16,7 @@ pub use agent::{Agent, AgentSession};
 use bytes::Bytes;
 pub use error::CallError;
 use http::{HeaderName, HeaderValue};
+pub use question::QUESTIONS;
 pub use sink::{Frame, Question, Sink, report_round};
 use tokio_util::sync::CancellationToken;
 

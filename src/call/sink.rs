@@ -1,19 +1,22 @@
 //! What reaches an agent before a reply, or apart from any request.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use crate::telemetry::CallContext;
+use super::{CallError, budget};
 use crate::telemetry::events::{CallRound, NotificationsDropped};
-use crate::wire::{Abilities, Object, RpcError, code, json};
+use crate::telemetry::{CallContext, SpanHandle, Transport};
+use crate::wire::{Abilities, Object, RpcError, json};
 
 /// How many frames may wait for one stream of one agent.
 const BACKLOG: usize = 1024;
+/// A frame waits until frames of its size in the places that are taken would fill no more than this.
+const BACKLOG_BYTES: usize = 4 << 20;
 /// How long a source that serves several agents waits, once, for one of them to catch up.
 const PATIENCE: Duration = Duration::from_millis(250);
 
@@ -29,6 +32,24 @@ pub enum Frame {
     Question(Question),
     /// The question with this id needs no answer any more.
     Withdrawn(u64),
+}
+
+impl Frame {
+    fn params(&mut self) -> Option<&mut Object> {
+        match self {
+            Self::Progress(params)
+            | Self::Log(params)
+            | Self::Notice { params, .. }
+            | Self::Question(Question { params, .. }) => Some(params),
+            Self::Withdrawn(_) => None,
+        }
+    }
+
+    /// How many places of the backlog must be free for it. It takes only one.
+    fn room_needed(&mut self) -> usize {
+        let size = self.params().map_or(0, |params| params.size());
+        BACKLOG - (BACKLOG_BYTES / size.max(1)).min(BACKLOG - 1)
+    }
 }
 
 #[derive(Debug)]
@@ -49,11 +70,12 @@ pub struct Sink {
 #[derive(Debug, Default)]
 struct State {
     abilities: Abilities,
-    call: OnceLock<CallContext>,
+    call: OnceLock<(CallContext, SpanHandle, Transport)>,
     last_progress: Mutex<Option<Instant>>,
     open_questions: AtomicUsize,
     asked: AtomicBool,
     fell_behind: AtomicBool,
+    aborted: AtomicBool,
 }
 
 impl Sink {
@@ -63,20 +85,34 @@ impl Sink {
     }
 
     /// Waits for room, so that a slow agent slows a source that is its alone. An agent that has gone is no error.
-    pub async fn send(&self, frame: Frame) {
+    pub async fn send(&self, mut frame: Frame) {
         self.note(&frame);
-        let _ = self.frames.send(frame).await;
+        if let Some(place) =
+            self.frames.reserve_many(frame.room_needed()).await.ok().and_then(|mut it| it.next())
+        {
+            place.send(frame);
+        }
     }
 
     /// For a source that serves others too: an agent that stays behind loses notifications instead of slowing it.
-    pub async fn offer(&self, frame: Frame) {
+    pub async fn offer(&self, mut frame: Frame) {
         self.note(&frame);
-        if self.frames.capacity() == 0
-            && !self.state.fell_behind.load(Ordering::Relaxed)
-            && timeout(PATIENCE, self.frames.reserve_many(BACKLOG / 2)).await.is_err()
-        {
-            self.state.fell_behind.store(true, Ordering::Relaxed);
-            NotificationsDropped { backlog: BACKLOG }.emit();
+        let (needed, free, fell_behind) =
+            (frame.room_needed(), self.frames.capacity(), &self.state.fell_behind);
+        if free == BACKLOG {
+            fell_behind.store(false, Ordering::Relaxed);
+        } else if free < needed {
+            if fell_behind.load(Ordering::Relaxed) {
+                return;
+            }
+            if timeout(PATIENCE, self.frames.reserve_many(needed.max(BACKLOG / 2))).await.is_err() {
+                fell_behind.store(true, Ordering::Relaxed);
+                return NotificationsDropped { backlog: BACKLOG - free }.emit();
+            }
+        }
+        // It may wait for a stream that is never opened, and must not keep room from others' messages meanwhile.
+        if let Some(params) = frame.params().filter(|params| budget::is_claimed(params.size())) {
+            *params = params.detached();
         }
         let _ = self.frames.try_send(frame);
     }
@@ -107,61 +143,55 @@ impl Sink {
         self.state.asked.load(Ordering::Relaxed)
     }
 
-    /// Names the call that its questions are part of.
-    pub fn belongs_to(&self, call: CallContext) {
-        let _ = self.state.call.set(call);
+    /// Notes that it is umcp's stop, and not the agent, that is about to drop the call.
+    pub fn abort(&self) {
+        self.state.aborted.store(true, Ordering::Relaxed);
+    }
+
+    /// Why the call was dropped.
+    pub fn interruption(&self) -> CallError {
+        if self.state.aborted.load(Ordering::Relaxed) { CallError::Aborted } else { CallError::Cancelled }
+    }
+
+    /// Names the call that its questions are part of, and what carries them to the agent.
+    pub fn belongs_to(&self, call: CallContext, span: SpanHandle, transport: Transport) {
+        let _ = self.state.call.set((call, span, transport));
+    }
+
+    /// Makes its questions part of the call that `other` belongs to.
+    pub fn stands_in_for(&self, other: &Self) {
+        if let Some(call) = other.state.call.get() {
+            let _ = self.state.call.set(call.clone());
+        }
     }
 
     pub fn call(&self) -> Option<&CallContext> {
-        self.state.call.get()
+        self.state.call.get().map(|(call, ..)| call)
     }
 
-    /// Puts a question to the agent and waits for its answer. Dropping the future withdraws it.
-    pub async fn ask(&self, method: &str, params: Object, patience: Duration) -> Result<Object, RpcError> {
-        // Ids start anywhere, so that an answer meant for an earlier process matches no question of this one.
-        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(1..1 << 30)));
+    pub(super) fn origin(&self) -> Option<(&SpanHandle, Transport)> {
+        self.state.call.get().map(|(_, span, transport)| (span, *transport))
+    }
+
+    pub(super) fn open_question(&self, id: u64) -> Open<'_> {
         self.state.asked.store(true, Ordering::Relaxed);
-        if let Some(missing) = self.state.abilities.lacks(method, &params) {
-            let why =
-                format!("the agent cannot answer {method}: it did not declare the capability {missing}");
-            return Err(
-                RpcError::new(code::METHOD_NOT_FOUND, why).with_data("requiredCapabilities", &missing)
-            );
-        }
-        let (id, (reply, answer)) = (NEXT.fetch_add(1, Ordering::Relaxed), oneshot::channel());
         self.state.open_questions.fetch_add(1, Ordering::Relaxed);
-        let mut open = Open { sink: self, id, answered: false };
-        let exchange = async {
-            let call = self.state.call.get().copied();
-            self.send(Frame::Question(Question { id, method: method.into(), params, call, reply })).await;
-            answer.await
-        };
-        let why = match timeout(patience, exchange).await {
-            Ok(Ok(answer)) => {
-                open.answered = true;
-                return answer;
-            }
-            Ok(Err(_)) => "the agent's stream closed before it answered".into(),
-            Err(_) => format!(
-                "the agent did not answer within {} (server.questionTimeout)",
-                humantime::format_duration(patience)
-            ),
-        };
-        Err(RpcError::new(code::INTERNAL_ERROR, why))
+        Open { sink: self, id, settled: false }
     }
 }
 
-struct Open<'a> {
+/// A question that the agent owes an answer to. It is withdrawn if this is dropped before it is settled.
+pub(super) struct Open<'a> {
     sink: &'a Sink,
     id: u64,
-    answered: bool,
+    pub settled: bool,
 }
 
 impl Drop for Open<'_> {
     fn drop(&mut self) {
         self.sink.progressed();
         self.sink.state.open_questions.fetch_sub(1, Ordering::Relaxed);
-        if !self.answered {
+        if !self.settled {
             let _ = self.sink.frames.try_send(Frame::Withdrawn(self.id));
         }
     }

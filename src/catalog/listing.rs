@@ -98,10 +98,7 @@ impl Item {
                 .filter(|text| !text.is_empty())
                 .ok_or_else(|| format!("it has no `{key}`"))?;
         }
-        let wrong = |key: &&str| definition.get(key).is_some_and(|value| !value.starts_with(b"\""));
-        if let Some(key) = ["title", "description"].into_iter().find(wrong) {
-            return Err(format!("`{key}` is not a string"));
-        }
+        super::shape::conform(kind, &mut definition)?;
         let mut mirrors = Mirrors::default();
         if kind == Kind::Tools {
             let schema = definition.get("inputSchema").filter(|schema| schema.starts_with(b"{"));

@@ -3,6 +3,7 @@
 mod listing;
 pub mod lock;
 pub mod naming;
+mod shape;
 mod uris;
 
 pub use listing::{Freshness, Item, Kind, Listing, ServerInfo};

@@ -3,7 +3,7 @@
 //! A URI that only one provider could own stays as it is. Any other gets its provider's mark after the scheme:
 //! `file:///a` becomes `file://umcp-docs.main//a`. The mark is a plain prefix, so it works for templates too.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::{Arc, LazyLock};
 
@@ -24,9 +24,11 @@ pub struct Uris {
     /// The providers that have resources.
     providers: Vec<Arc<str>>,
     /// Listed URIs, and the part of each template before its first variable, with the providers that list them.
-    listed: BTreeMap<String, Vec<usize>>,
+    listed: HashMap<String, Vec<usize>>,
     stems: HashMap<String, Vec<usize>>,
     stem_lengths: Vec<usize>,
+    /// For each provider, its URIs and stems in order.
+    sorted: Vec<BTreeSet<String>>,
 }
 
 fn stem(template: &str) -> &str {
@@ -39,12 +41,15 @@ impl Uris {
         let mut uris =
             Self { providers: owners.iter().map(|(id, _)| Arc::clone(id)).collect(), ..Self::default() };
         for (n, (_, listing)) in owners.into_iter().enumerate() {
-            for resource in listing.items(Kind::Resources) {
-                uris.listed.entry(resource.key.clone()).or_default().push(n);
+            let keys = |kind| listing.items(kind).iter().map(|item| item.key.as_str());
+            let stems: BTreeSet<_> = keys(Kind::Templates).map(stem).collect();
+            for uri in keys(Kind::Resources) {
+                uris.listed.entry(uri.into()).or_default().push(n);
             }
-            for template in listing.items(Kind::Templates) {
-                uris.stems.entry(stem(&template.key).into()).or_default().push(n);
+            for &stem in &stems {
+                uris.stems.entry(stem.into()).or_default().push(n);
             }
+            uris.sorted.push(keys(Kind::Resources).chain(stems).map(String::from).collect());
         }
         uris.stem_lengths = uris.stems.keys().map(String::len).collect();
         uris.stem_lengths.sort_unstable();
@@ -85,10 +90,11 @@ impl Uris {
 
     /// The providers that list a URI or template which starts with `prefix`.
     fn listing_under<'a>(&'a self, prefix: &str) -> impl Iterator<Item = &'a Arc<str>> {
-        let listed = self.listed.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
-        let listed = listed.take_while(move |(uri, _)| uri.starts_with(prefix));
-        let stems = self.stems.iter().filter(move |(stem, _)| stem.starts_with(prefix));
-        listed.chain(stems).flat_map(|(_, owners)| owners).map(|&n| &self.providers[n])
+        let lists = move |keys: &BTreeSet<String>| {
+            let first = keys.range::<str, _>((Bound::Included(prefix), Bound::Unbounded)).next();
+            first.is_some_and(|key| key.starts_with(prefix))
+        };
+        self.providers.iter().zip(&self.sorted).filter(move |(_, keys)| lists(keys)).map(|(id, _)| id)
     }
 
     fn unmark(&self, uri: &str) -> Option<(Arc<str>, String)> {
@@ -180,6 +186,17 @@ mod tests {
         };
         let lists = [vec![], vec![], items(Kind::Resources, uris), items(Kind::Templates, templates)];
         Listing { server: server.into(), lists, freshness: [None; 4] }
+    }
+
+    #[test]
+    fn the_longest_lists_are_named_in_one_pass() {
+        let numbered =
+            |pattern: &str| (0..20_000).map(|n| pattern.replace('N', &n.to_string())).collect::<Vec<_>>();
+        let (id, templates): (Arc<str>, _) = ("c.a".into(), numbered("db://{table}/N"));
+        let listing = listing(&numbered("db://rows/N"), &templates);
+        let uris = Uris::new([(&id, &listing)].into_iter());
+        assert_eq!(uris.claimants("db://").chain(uris.listing_under("db://")).count(), 2);
+        assert!(templates.iter().all(|template| uris.public_template(&id, template).is_none()));
     }
 
     proptest! {

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::{Layer, Stack};
-use crate::call::{self, Call, CallError, Reply};
+use crate::call::{self, Call, Reply, Sink};
 use crate::telemetry::events::{
     Arguments, RequestEnd, RequestError, RequestStart, ToolCallEnd, ToolCallError, ToolCallStart,
 };
@@ -29,7 +29,8 @@ impl Layer for Observe {
             let uri = uri.as_deref().map(redact::text);
             let target = request.target.names.as_ref().map(|names| &*names.public).or(uri.as_deref());
             let _running = self.metrics.as_ref().and_then(ToolMetrics::in_flight);
-            let guard = Guard::new(request.method, target, request.context, self.metrics.as_ref());
+            let mut guard = Guard::new(request.method, target, request.context, self.metrics.as_ref());
+            guard.unfinished = Some(&request.sink);
             guard.start(
                 Some(&request.target.provider_id),
                 self.log_arguments.load(Ordering::Relaxed).then_some(&request.params),
@@ -63,7 +64,8 @@ struct Guard<'a> {
     context: CallContext,
     metrics: Option<&'a ToolMetrics>,
     started: Instant,
-    finished: bool,
+    /// The sink of the call, while that runs.
+    unfinished: Option<&'a Sink>,
 }
 
 impl<'a> Guard<'a> {
@@ -73,7 +75,7 @@ impl<'a> Guard<'a> {
         context: CallContext,
         metrics: Option<&'a ToolMetrics>,
     ) -> Self {
-        Self { method, target, context, metrics, started: Instant::now(), finished: false }
+        Self { method, target, context, metrics, started: Instant::now(), unfinished: None }
     }
 
     fn start(&self, provider_id: Option<&str>, params: Option<&Object>) {
@@ -88,7 +90,7 @@ impl<'a> Guard<'a> {
     }
 
     fn finish(mut self, reply: &Reply) {
-        self.finished = true;
+        self.unfinished = None;
         self.report(reply);
     }
 
@@ -134,8 +136,8 @@ impl<'a> Guard<'a> {
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
-        if !self.finished {
-            self.report(&Err(CallError::Cancelled));
+        if let Some(sink) = self.unfinished {
+            self.report(&Err(sink.interruption()));
         }
     }
 }

@@ -73,6 +73,10 @@ impl Server {
                 Ok(agent) => agent,
                 Err(error) => return request.refuse(&error, StatusCode::BAD_REQUEST),
             };
+        if origin.json_only && request.method == Method::Listen {
+            let error = RpcError::invalid_request("a listen needs Accept to list text/event-stream");
+            return request.refuse(&error, StatusCode::NOT_ACCEPTABLE);
+        }
         let (method, asked) = (request.method, asked(&request));
         let mut adapter = Adapter::new(self.clone(), &agent, method, &request.params);
         let handle = request.params.get("requestState").filter(|_| method.may_ask());

@@ -11,14 +11,17 @@ pub const LISTS: [(&str, &str); 3] = [
     ("notifications/resources/list_changed", "resourcesListChanged"),
 ];
 
-/// Waits for a list that is ahead of `seen`, marks it seen and returns its place in [`LISTS`].
+/// What a session has seen that another process began: the tools may have been others there.
+pub const SEEN_ELSEWHERE: Generations = [u64::MAX, 0, 0];
+
+/// Waits for a list that differs from `seen`, marks it seen and returns its place in [`LISTS`].
 pub async fn next(
     published: &mut watch::Receiver<Generations>,
     seen: &parking_lot::Mutex<Generations>,
 ) -> usize {
     loop {
         let now = *published.borrow_and_update();
-        let behind = seen.lock().iter().zip(now).position(|(seen, now)| *seen < now);
+        let behind = seen.lock().iter().zip(now).position(|(seen, now)| *seen != now);
         if let Some(list) = behind {
             seen.lock()[list] = now[list];
             return list;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, FutureExt, join_all};
 use serde_json::json;
 
 use super::routing::{self, Routed, is_routed};
@@ -12,9 +12,7 @@ use crate::catalog::Kind;
 use crate::gateway::Snapshot;
 use crate::pipeline::observe_refusal;
 use crate::telemetry::events::AgentSeen;
-use crate::telemetry::{
-    CallContext, Incoming, Outcome, ServerInfo, ServerSpan, SpanHandle, Transport, metrics, tap,
-};
+use crate::telemetry::{CallContext, Incoming, Outcome, ServerInfo, ServerSpan, SpanHandle, metrics, tap};
 use crate::wire::{LogLevel, Method, Object, RpcError, Version, Writer, code, encode, json, meta};
 
 /// How many resources and tasks one session or one listen may subscribe to.
@@ -46,7 +44,7 @@ impl Server {
             let routed = server.find_route(&inbound).await;
             let span = start_span(&inbound, routed.as_ref().and_then(|routed| routed.as_ref().ok()));
             let trace = (span.context(), span.handle());
-            inbound.sink.belongs_to(trace.0);
+            inbound.sink.belongs_to(trace.0, trace.1.clone(), inbound.origin.transport());
             let handle = async {
                 match routed {
                     Some(Ok(routed)) => server.relay(&inbound, routed, trace).await,
@@ -57,7 +55,7 @@ impl Server {
             let reply = tokio::select! {
                 biased;
                 reply = handle => reply,
-                () = server.aborted.cancelled() => Err(CallError::Aborted),
+                () = server.aborted.cancelled().map(|()| inbound.sink.abort()) => Err(CallError::Aborted),
             };
             count.1 = call::outcome(&reply);
             call::end_span(&reply, |error| span.end(error));
@@ -130,7 +128,8 @@ impl Server {
             return Err(not_found().into());
         }
         if let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.method() == *method) {
-            if params.get("cursor").is_some() {
+            // Some clients spell "from the start" as an empty cursor.
+            if params.get("cursor").is_some_and(|cursor| cursor != r#""""#) {
                 return Err(
                     RpcError::invalid_params("Invalid cursor: umcp gives each list in one page").into()
                 );
@@ -239,7 +238,7 @@ fn start_span(inbound: &Inbound, routed: Option<&Routed>) -> ServerSpan {
         // Enough to tell sessions apart, and too little to use one.
         session_id: session.as_ref().and_then(|session| session.id.get(..12)),
         client: origin.peer,
-        transport: if origin.headers.is_some() { Transport::Http } else { Transport::Stdio },
+        transport: origin.transport(),
     };
     ServerSpan::start(info, in_meta, origin.headers.as_ref().map(Incoming::from_headers).unwrap_or_default())
 }

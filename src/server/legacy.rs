@@ -1,5 +1,7 @@
 //! The adapter for a legacy agent: frames and replies as its era spells them.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use http::StatusCode;
 
 use super::replies::{Asked, Out};
@@ -21,7 +23,7 @@ pub fn interim(session: &Session, frame: Frame, asked: Option<&Asked>) -> Option
             }
             let mut questions = session.questions.lock();
             questions.retain(|_, question| !question.reply.is_closed());
-            (!reply.is_closed()).then(|| {
+            (!reply.is_closed() && !session.is_mute.load(Relaxed)).then(|| {
                 questions.insert(id, OpenQuestion { during: asked.map(|asked| asked.id.clone()), reply });
                 message::compose(Some(id), &method, |writer| params.write_members(writer))
             })

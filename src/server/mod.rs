@@ -33,6 +33,7 @@ use crate::call::{Agent, Sink};
 use crate::config;
 use crate::credentials::KeyId;
 use crate::gateway::Gateway;
+use crate::telemetry::Transport;
 use crate::wire::{Method, Object};
 
 /// How long calls that are cut short at shutdown get to report it.
@@ -59,6 +60,12 @@ struct Origin {
     peer: Option<SocketAddr>,
     /// Whether the agent takes only the response, and nothing before it.
     json_only: bool,
+}
+
+impl Origin {
+    fn transport(&self) -> Transport {
+        if self.headers.is_some() { Transport::Http } else { Transport::Stdio }
+    }
 }
 
 /// An agent's request, past the checks of its era.

@@ -14,7 +14,7 @@ use tokio::time::{Sleep, sleep};
 use super::parked::Parked;
 use super::replies::{Asked, Out, Running};
 use super::{Server, legacy};
-use crate::call::{Agent, Frame, Question, Reply, report_round, seal};
+use crate::call::{Agent, Frame, QUESTIONS, Question, Reply, report_round, seal};
 use crate::wire::{
     Capabilities, LogLevel, Method, Object, Rope, RpcError, Version, canonical, code, encode, headers, json,
     message, meta,
@@ -183,11 +183,7 @@ impl Adapter {
                 (!is_legacy).then(|| message::notification(&method, &params))
             }
             Frame::Question(question) => {
-                let known = matches!(
-                    &*question.method,
-                    "elicitation/create" | "sampling/createMessage" | "roots/list"
-                );
-                if known && asked.method.may_ask() {
+                if QUESTIONS.contains(&&*question.method) && asked.method.may_ask() {
                     self.questions.push(question);
                 } else {
                     let why = format!(

@@ -27,13 +27,23 @@ struct Place {
 }
 
 #[derive(Default)]
-pub struct Parking(Arc<Mutex<(u64, HashMap<u64, Place>)>>);
+struct Table {
+    count: u64,
+    places: HashMap<u64, Place>,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+pub struct Parking(Arc<Mutex<Table>>);
 
 impl Parking {
     /// Keeps the call going for `life`, and then cancels it. Returns its number, which is good once.
     pub fn put(&self, parked: Parked, life: Duration) -> Result<u64, CallError> {
         let mut table = self.0.lock();
-        let (count, places) = &mut *table;
+        let Table { count, places, is_closed } = &mut *table;
+        if *is_closed {
+            return Err(CallError::Unanswered("the provider has a question, and stdin is closed".into()));
+        }
         if places.len() >= MAX_PARKED {
             let why =
                 format!("{MAX_PARKED} calls are waiting for answers, the limit, so this one was cancelled");
@@ -48,15 +58,24 @@ impl Parking {
                 Poll::<()>::Pending
             });
             let _ = timeout(life, drive).await;
-            let expired = all.lock().1.remove(&number);
+            let expired = all.lock().places.remove(&number);
             drop(expired);
         });
         places.insert(number, Place { call, _keeper: AbortOnDropHandle::new(keeper) });
         Ok(number)
     }
 
+    /// Cancels the calls that wait, and any that would, since no agent can come back.
+    pub fn close(&self) {
+        let mut table = self.0.lock();
+        table.is_closed = true;
+        let places = std::mem::take(&mut table.places);
+        drop(table);
+        drop(places);
+    }
+
     pub fn take(&self, number: u64) -> Option<Parked> {
-        let place = self.0.lock().1.remove(&number)?;
+        let place = self.0.lock().places.remove(&number)?;
         place.call.lock().take()
     }
 }

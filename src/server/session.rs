@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures_util::{Stream, stream};
@@ -37,6 +38,8 @@ pub struct Session {
     pub seen: Mutex<Generations>,
     pub used: Mutex<Instant>,
     pub questions: Mutex<HashMap<u64, OpenQuestion>>,
+    /// Set once the agent can send nothing more.
+    pub is_mute: AtomicBool,
     outbox: Mutex<mpsc::Receiver<Frame>>,
     /// Ends the stream that is open.
     stream: Mutex<Option<DropGuard>>,
@@ -94,6 +97,7 @@ impl Session {
             seen: Mutex::default(),
             used: Mutex::new(Instant::now()),
             questions: Mutex::default(),
+            is_mute: AtomicBool::new(false),
             outbox: Mutex::new(outbox),
             stream: Mutex::default(),
         })
@@ -123,6 +127,12 @@ impl Session {
         self.questions.lock().retain(|_, question| question.during.as_ref() != Some(request));
     }
 
+    /// Refuses its open questions, and any that come later.
+    pub fn mute(&self) {
+        self.is_mute.store(true, Relaxed);
+        self.questions.lock().clear();
+    }
+
     pub fn remember_task(&self, id: Bytes) {
         let mut tasks = self.tasks.lock();
         if tasks.len() == MAX_TASKS {
@@ -135,7 +145,7 @@ impl Session {
     pub fn end(&self) {
         self.cancels.cancel_all();
         self.subscriptions.lock().clear();
-        self.questions.lock().clear();
+        self.mute();
         self.shared.ended.cancel();
     }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::session::{Handshake, Session};
-use super::session_id;
+use super::{changes, session_id};
 use crate::telemetry::metrics;
 
 /// How many ended sessions are remembered, so that their ids get 404 and are not adopted.
@@ -52,11 +52,10 @@ impl Sessions {
         }
         let settled = session_id::read(id).filter(|settled| !state.ended.contains(&settled.random));
         let session_id::Settled { version, capabilities, .. } = settled.ok_or(NoSession::Unknown)?;
-        self.insert(
-            &mut state,
-            String::from_utf8_lossy(id).into(),
-            Handshake { version, capabilities, info: None },
-        )
+        let handshake = Handshake { version, capabilities, info: None };
+        let session = self.insert(&mut state, String::from_utf8_lossy(id).into(), handshake)?;
+        *session.seen.lock() = changes::SEEN_ELSEWHERE;
+        Ok(session)
     }
 
     fn insert(&self, state: &mut State, id: String, handshake: Handshake) -> Result<Arc<Session>, NoSession> {

@@ -66,7 +66,8 @@ impl Endpoint {
                 peer.take(line).await;
             }
             // Running calls finish, but none of their questions can be answered any more.
-            peer.session.iter().for_each(|session| session.questions.lock().clear());
+            peer.session.iter().for_each(|session| session.mute());
+            peer.server.parked.close();
         }));
         let writer = tokio::spawn(async move {
             let _ended = write_ended;

@@ -42,6 +42,7 @@ impl Link {
     /// Takes text from a stream that belongs to no one request. False if it was not JSON-RPC at all.
     pub async fn receive(self: &Arc<Self>, text: &Bytes) -> bool {
         self.heard(text, None);
+        self.inbox.arrivals.fetch_add(1, Ordering::Relaxed);
         let mut understood = true;
         for message in read(text) {
             match message {
@@ -182,7 +183,7 @@ impl Link {
         };
         let sink = self.sink_for(addressee).ok_or_else(|| RpcError::new(code::INTERNAL_ERROR, why))?;
         self.inbox.knows_roots.fetch_or(method == "roots/list", Ordering::Relaxed);
-        let mut answer = sink.ask(method, params, self.home.env.question_timeout).await?;
+        let mut answer = sink.ask(self.provider_id(), method, params, self.home.env.question_timeout).await?;
         answer.edit("_meta", super::tasks::restore_related_task);
         Ok(answer)
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::link::Session;
 use crate::call::CallError;
@@ -93,9 +92,15 @@ async fn walk(session: &Session, kind: Kind, known: &[Arc<Item>]) -> Result<List
     let known: HashMap<_, _> = known.iter().map(|item| (item.key.as_str(), item)).collect();
     let (mut params, mut cursors, mut keys, mut bytes) = (Object::new(), HashSet::new(), HashSet::new(), 0);
     loop {
-        let page = timeout(PAGE_TIMEOUT, link.request(kind.method(), &params)).await;
-        let page =
-            page.unwrap_or(Err(CallError::Timeout { setting: "a page of a list", after: PAGE_TIMEOUT }))?;
+        let page = match link.inbox.behind_calls(PAGE_TIMEOUT, link.request(kind.method(), &params)).await {
+            // Some servers spell "no more" as an empty cursor, and refuse it when it comes back.
+            Some(Err(CallError::Rpc { .. })) if params.text("cursor").is_some_and(|it| it.is_empty()) => {
+                list.incomplete = Some("its own empty cursor was refused".into());
+                return Ok(list);
+            }
+            Some(page) => page?,
+            None => return Err(CallError::Timeout { setting: "a page of a list", after: PAGE_TIMEOUT }),
+        };
         let unreadable =
             || CallError::Unreadable(format!("{} has no `{}` array", kind.method().as_str(), kind.member()));
         list.freshness = Some(list.freshness.into_iter().fold(Freshness::of(&page), Freshness::and));

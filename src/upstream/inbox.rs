@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -75,6 +75,8 @@ pub struct Inbox {
     /// Whether the upstream has asked for roots, which it may then keep.
     pub knows_roots: AtomicBool,
     pub watchers: Watchers,
+    /// How many messages have come that the transport ties to no request.
+    pub arrivals: AtomicU64,
 }
 
 impl Inbox {
@@ -116,6 +118,23 @@ impl Inbox {
 
     pub fn is_idle(&self) -> bool {
         self.state.lock().callers().next().is_none()
+    }
+
+    /// Waits `limit` for an answer. A child may do one thing at a time, so calls that are running then get to end first.
+    pub async fn behind_calls<T>(&self, limit: Duration, answer: impl Future<Output = T>) -> Option<T> {
+        let (mut answer, mut ahead) = (pin!(answer), None);
+        loop {
+            let was_busy = ahead.as_ref().is_none_or(|ahead: &Vec<(u64, Caller)>| {
+                let state = self.state.lock();
+                ahead.iter().any(|(id, _)| state.open.contains_key(id))
+            });
+            if let Ok(answer) = timeout(limit, &mut answer).await {
+                return Some(answer);
+            }
+            if !was_busy || ahead.get_or_insert_with(|| self.suspects()).is_empty() {
+                return None;
+            }
+        }
     }
 
     pub fn addressee(&self) -> Addressee {
@@ -208,5 +227,46 @@ struct Undecided<'a>(&'a Inbox);
 impl Drop for Undecided<'_> {
     fn drop(&mut self) {
         self.0.state.lock().undecided -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::wire::Abilities;
+
+    const LIMIT: Duration = Duration::from_secs(30);
+
+    fn begin_call(inbox: &Inbox, id: u64) {
+        let caller = Caller { party: Party::Call(id), sink: Sink::new(Abilities::ALL).0, name: None };
+        inbox.expect(id, Some(caller), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_may_wait_behind_a_long_call_and_not_otherwise() {
+        let inbox = Inbox::default();
+        assert_eq!(inbox.behind_calls(LIMIT, sleep(LIMIT * 3 / 2)).await, None);
+        begin_call(&inbox, 1);
+        assert_eq!(inbox.behind_calls(LIMIT, sleep(LIMIT * 10)).await, Some(()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_that_keep_coming_do_not_hide_a_hung_child() {
+        let inbox = Inbox::default();
+        let traffic = async {
+            for id in 1..100 {
+                begin_call(&inbox, id);
+                inbox.forget(id - 1, false);
+                sleep(LIMIT * 5 / 2).await;
+            }
+        };
+        tokio::select! {
+            answer = inbox.behind_calls(LIMIT, pending::<()>()) => assert_eq!(answer, None),
+            () = traffic => panic!("the wait never ended"),
+        }
     }
 }

@@ -43,8 +43,9 @@ pub async fn ask_for_visits(
         let visits = error.data().array("elicitations").filter(|visits| !visits.is_empty());
         for visit in visits.ok_or_else(|| declined(&error.message()))? {
             let visit = Object::parse(&visit).unwrap_or_default().with("mode", r#""url""#);
-            let answer =
-                request.sink.ask("elicitation/create", visit, session.link.home.env.question_timeout).await;
+            let (provider_id, patience) =
+                (session.link.provider_id(), session.link.home.env.question_timeout);
+            let answer = request.sink.ask(provider_id, "elicitation/create", visit, patience).await;
             if answer.map_err(|error| declined(&error.message()))?.text("action").as_deref() != Some("accept")
             {
                 return Err(declined("the user did not agree"));

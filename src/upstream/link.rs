@@ -52,6 +52,8 @@ pub struct Link {
     pub inbox: Inbox,
     /// Cancelled when the link can take no new request. It ends the link's background tasks.
     pub closed: CancellationToken,
+    /// Cancelled when no open request can be answered any more, which closes the link too.
+    pub failed: CancellationToken,
     errands: TaskTracker,
     last_id: AtomicU64,
     /// Makes shutdown wait for a session whose last holder has yet to let go, and so to close it.
@@ -60,13 +62,15 @@ pub struct Link {
 
 impl Link {
     pub fn new(home: &Arc<Home>, tenancy: &Tenancy, transport: Transport) -> Arc<Self> {
+        let failed = CancellationToken::new();
         Arc::new(Self {
             home: home.clone(),
             tenancy: tenancy.clone(),
             transport,
             version: OnceLock::new(),
             inbox: Inbox::default(),
-            closed: CancellationToken::new(),
+            closed: failed.child_token(),
+            failed,
             errands: TaskTracker::new(),
             last_id: AtomicU64::new(0),
             _open: home.env.closing.token(),
@@ -126,7 +130,7 @@ impl Link {
 
     /// The one stream of the link has ended: requests on it fail with `error`.
     pub fn fail(&self, error: CallError) {
-        self.closed.cancel();
+        self.failed.cancel();
         self.inbox.fail_all(error);
     }
 

@@ -48,7 +48,11 @@ pub async fn ask_in_rounds(
         let questions = inputs.iter().map(|(key, input)| async move {
             let input = Object::parse(input).unwrap_or_default();
             let (method, params) = (input.text("method").unwrap_or_default(), input.object("params"));
-            match request.sink.ask(&method, params.unwrap_or_default(), patience).await {
+            match request
+                .sink
+                .ask(session.link.provider_id(), &method, params.unwrap_or_default(), patience)
+                .await
+            {
                 Ok(answer) => Ok((key.clone(), answer.to_bytes())),
                 Err(error) => {
                     Err(CallError::Unanswered(format!("the provider asked {method}: {}", error.message())))

@@ -244,15 +244,19 @@ impl Sessions {
         };
         match place.owner {
             Owner::Umcp => streams::follow(&session, true).await,
-            Owner::Agent(_) | Owner::Lent(..) => streams::follow(&session, false).await,
-            Owner::Stateless | Owner::Shared => {}
+            // Some servers send even a call's progress on this stream.
+            Owner::Agent(_) | Owner::Lent(..) | Owner::Shared => streams::follow(&session, false).await,
+            Owner::Stateless => {}
         }
         publish.send_replace(Some(Ok(session.clone())));
         let unwanted = async {
+            let idle = self.home.env.idle_timeout;
             match &tenancy.agent {
-                Some(agent) => agent.ended.cancelled().await,
+                Some(agent) if tenancy.forwarded.is_empty() => agent.ended.cancelled().await,
+                // A forwarded token that is renewed leaves the session of its old value behind.
+                Some(agent) => _ = agent.ended.run_until_cancelled(self.unused(place, &session, idle)).await,
                 None if self.home.is_stdio() => std::future::pending().await,
-                None => self.unused(place, &session).await,
+                None => self.unused(place, &session, idle.min(MAX_IDLE)).await,
             }
         };
         tokio::select! {
@@ -266,8 +270,7 @@ impl Sessions {
     }
 
     /// Returns when the session has been idle for too long, or was discarded.
-    async fn unused(&self, place: &Place, session: &Arc<Session>) {
-        let idle = self.home.env.idle_timeout.min(MAX_IDLE);
+    async fn unused(&self, place: &Place, session: &Arc<Session>, idle: Duration) {
         loop {
             tokio::select! {
                 () = sleep(idle / 4) => {}

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::backoff::Backoff;
 use super::inbox::{Caller, Party};
 use super::link::{Link, Session};
+use super::transport::http::says_lost;
 use crate::call::{CallError, Frame, Sink};
 use crate::catalog::ServerInfo;
 use crate::wire::sse::Resume;
@@ -58,12 +59,14 @@ fn is_declined(error: &CallError) -> bool {
 
 async fn get(link: Arc<Link>, lists: bool, opened: oneshot::Sender<()>) {
     let (mut opened, mut backoff, mut resume) = (Some(opened), Backoff::default(), Resume::default());
+    let mut has_worked = false;
     loop {
         let (began, again) = (Instant::now(), opened.is_none());
         let stream = link.open_stream(resume.id.as_ref()).await;
         opened = None;
         match stream {
             Ok(mut reader) => {
+                has_worked = true;
                 let mut is_stream = true;
                 // Changes may have been missed while there was no stream.
                 let missed = async {
@@ -89,6 +92,12 @@ async fn get(link: Arc<Link>, lists: bool, opened: oneshot::Sender<()>) {
             }
             Err(error) if is_declined(&error) && resume.id.take().is_none() => {
                 // A stream that worked before and is now declined points to a restart.
+                if let CallError::Status { status, detail } = &error
+                    && has_worked
+                    && (*status == 404 || says_lost(*status, detail))
+                {
+                    return link.lose_session();
+                }
                 if again {
                     link.home.doubt.notify_one();
                 }

@@ -179,6 +179,12 @@ impl Object {
     }
 }
 
+impl FromIterator<(Bytes, Bytes)> for Object {
+    fn from_iter<I: IntoIterator<Item = (Bytes, Bytes)>>(members: I) -> Self {
+        Self { members: members.into_iter().collect() }
+    }
+}
+
 /// Whether Go's JSON decoder would take `name` for the ASCII `key`: it folds case, the long s and the Kelvin sign too.
 pub(super) fn folds_to(name: &[u8], key: &str) -> bool {
     if name.len() <= key.len() || name.is_ascii() {

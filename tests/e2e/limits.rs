@@ -243,3 +243,25 @@ async fn large_calls_over_the_memory_budget_wait_their_turn_and_all_finish() {
         umcp.wait_for_metric("umcp_bytes_in_flight", &[], 0.0).await;
     }
 }
+
+#[tokio::test]
+async fn large_notifications_that_nobody_reads_keep_no_room_from_results() {
+    let upstream = Upstream::http(Legacy);
+    upstream.tool("large", |_| async { Reply::Verbatim(text_result(200_000)) });
+    let umcp = limited(&upstream, json!({"maxMessageSize": "256KiB", "maxBytesInFlight": "512KiB"})).await;
+    // This agent never opens the stream that its upstream session's logs are for.
+    let deaf = umcp.agent(Legacy).await;
+    deaf.call("t_a_echo", json!({})).await.text();
+    until("both streams", async || upstream.open_streams() == 2).await;
+    let log = json!({"level": "info", "data": "x".repeat(200_000)});
+    within("the logs to be taken", async {
+        for _ in 0..25 {
+            upstream.broadcast("notifications/message", log.clone()).await;
+        }
+    })
+    .await;
+    let dropped = umcp.wait_for_event("agent.too_slow", json!({})).await;
+    assert_eq!(dropped["context"]["backlog"], 21, "4 MiB of them wait, and one more");
+    assert_eq!(umcp.agent(Modern).await.call("t_a_large", json!({})).await.text().len(), 200_000);
+    umcp.wait_for_metric("umcp_bytes_in_flight", &[], 0.0).await;
+}

@@ -158,3 +158,17 @@ async fn an_unreadable_list_is_an_error_and_not_an_empty_list() {
     assert!(umcp.events("tool.discovered", json!({})).is_empty());
     assert_eq!(umcp.metric("umcp_provider_up", &[]).await, 0.0);
 }
+
+#[tokio::test]
+async fn an_empty_cursor_that_means_none_loses_no_tool_on_either_side() {
+    let upstream = Upstream::http(Legacy);
+    upstream.on("tools/list", |call| async move {
+        match call.params.get("cursor") {
+            None => Reply::Result(json!({"tools": [{"name": "one", "inputSchema": {}}], "nextCursor": ""})),
+            Some(_) => Reply::error(-32602, "Invalid cursor"),
+        }
+    });
+    let umcp = Umcp::before(&upstream).await;
+    let answer = umcp.agent(Legacy).await.request("tools/list", json!({"cursor": ""})).await;
+    assert_eq!(answer.result()["tools"][0]["name"], "t_a_one");
+}

@@ -128,3 +128,29 @@ async fn each_agent_gets_its_calls_logs_at_its_own_level() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_subscription_is_made_again_when_a_bare_404_ends_its_stream() {
+    let (upstream, uri) = (library(Legacy, "a"), "docs://a/own");
+    let streamed = parking_lot::Mutex::new(std::collections::HashSet::new());
+    upstream.intercept(move |seen| {
+        (seen.method == "GET" && !streamed.lock().insert(seen.session.clone())).then(|| Reply::status(404))
+    });
+    let umcp = Umcp::before(&upstream).await;
+    let mut stream = umcp.agent(Legacy).await.listen(&[uri]).await;
+    until("both streams", async || upstream.open_streams() == 2).await;
+    // A message that comes through shows that umcp has the stream, and not only that it was sent.
+    upstream.broadcast(UPDATED, json!({"uri": uri})).await;
+    stream.expect(UPDATED).await;
+    upstream.stop().await;
+    upstream.start();
+    until("a new subscription", async || upstream.is_subscribed(uri)).await;
+}
+
+#[tokio::test]
+async fn a_listen_that_takes_no_stream_is_refused() {
+    let umcp = Umcp::before(&Upstream::http(Modern)).await;
+    let agent = umcp.agent(Modern).await;
+    let listen = agent.message("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    assert_eq!(agent.post_with(&listen, &[("accept", "application/json")]).finish().await.status, 406);
+}

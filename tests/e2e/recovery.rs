@@ -233,13 +233,74 @@ async fn a_tools_own_complaint_about_a_session_is_no_reason_to_repeat_it() {
 
 #[tokio::test]
 async fn a_running_call_survives_the_loss_of_its_session_by_another() {
+    for upstream in [Upstream::http(Legacy), Upstream::sse()] {
+        let umcp = Umcp::before(&upstream).await;
+        let agent = umcp.agent(Legacy).await;
+        let mut running = agent.begin_call("t_a_wait", json!({"text": "kept"}));
+        running.expect("notifications/progress").await;
+        upstream.forget_sessions();
+        agent.call("t_a_echo", json!({})).await.text();
+        upstream.release();
+        assert_eq!((running.finish().await.text(), upstream.runs("wait")), ("kept", 1));
+    }
+}
+
+#[tokio::test]
+async fn a_404_that_answers_the_request_is_no_lost_session() {
     let upstream = Upstream::http(Legacy);
+    let not_found = |code: i64| Reply::Error(404, json!({"code": code, "message": "Not found"}));
+    upstream.tool("move", move |_| async move { not_found(-32002) });
+    upstream.set_list("resources", json!([]));
+    upstream.on("resources/templates/list", move |_| async move { not_found(-32601) });
+    let umcp = Umcp::before(&upstream).await;
+    assert_eq!(umcp.agent(Legacy).await.call("t_a_move", json!({})).await.error()["code"], -32002);
+    assert_eq!((upstream.runs("move"), upstream.seen("initialize").len()), (1, 2));
+}
+
+#[tokio::test]
+async fn a_get_that_is_refused_like_a_lost_session_costs_no_session() {
+    for (status, message) in [(404, "Not found"), (400, "Missing sessionId parameter")] {
+        let upstream = Upstream::http(Legacy);
+        upstream.on("GET", move |_| async move {
+            Reply::Error(status, json!({"code": -32000, "message": message}))
+        });
+        let umcp = Umcp::before(&upstream).await;
+        let agent = umcp.agent(Legacy).await;
+        for _ in 0..5 {
+            agent.call("t_a_echo", json!({})).await.text();
+        }
+        assert_eq!(upstream.seen("initialize").len(), 2, "umcp's own session and the agent's");
+    }
+}
+
+#[tokio::test]
+async fn no_definition_is_listed_in_a_form_for_which_clients_reject_the_list() {
+    let tool =
+        |name: &str, rest: Value| merge(json!({"name": name, "inputSchema": {"type": "object"}}), rest);
+    let properties = |all: Value| json!({"inputSchema": {"properties": all}});
+    let mended = [
+        (
+            json!({"description": null, "outputSchema": null, "annotations": {"title": null, "x": null}}),
+            json!({"annotations": {"x": null}}),
+        ),
+        (properties(json!([])), properties(json!({}))),
+        (properties(json!({"a": true, "b": false})), properties(json!({"a": {}, "b": {"not": {}}}))),
+    ];
+    let dropped = [
+        json!({"inputSchema": {"required": true}}),
+        json!({"annotations": {"readOnlyHint": "yes"}}),
+        json!({"icons": [{}]}),
+        properties(json!({"a": "string"})),
+    ];
+    let upstream = Upstream::http(Legacy);
+    let given = mended.iter().map(|(given, _)| given).chain(&dropped).enumerate();
+    upstream.set_list("tools", given.map(|(n, rest)| tool(&n.to_string(), rest.clone())).collect());
+    upstream
+        .set_list("prompts", json!([{"name": "p", "arguments": null}, {"name": "q", "arguments": {"a": 1}}]));
     let umcp = Umcp::before(&upstream).await;
     let agent = umcp.agent(Legacy).await;
-    let mut running = agent.begin_call("t_a_wait", json!({"text": "kept"}));
-    running.expect("notifications/progress").await;
-    upstream.forget_sessions();
-    agent.call("t_a_echo", json!({})).await.text();
-    upstream.release();
-    assert_eq!((running.finish().await.text(), upstream.runs("wait")), ("kept", 1));
+    let expected = mended.into_iter().enumerate().map(|(n, (_, rest))| tool(&format!("t_a_{n}"), rest));
+    assert_eq!(agent.tools().await, expected.collect::<Vec<_>>());
+    assert_eq!(agent.list("prompts/list", "prompts").await, [json!({"name": "t_a_p"})]);
+    umcp.wait_for_events("definition.dropped", json!({}), dropped.len() + 1).await;
 }

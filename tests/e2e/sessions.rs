@@ -114,6 +114,8 @@ async fn a_restarted_umcp_adopts_a_session_with_its_capabilities() {
     let answer =
         agent.call_answering("t_a_ask", json!({"method": "roots/list"}), &|_| json!({"roots": []})).await;
     assert_eq!(answer.text(), r#"{"roots":[]}"#);
+    // The new process may have another config.
+    agent.listen(&[]).await.expect("notifications/tools/list_changed").await;
 }
 
 #[tokio::test]
@@ -212,4 +214,18 @@ async fn a_batch_is_answered_member_by_member_only_in_the_version_that_has_batch
     assert_eq!(agent.post(&json!([])).finish().await.error()["code"], -32600);
     assert_eq!(umcp.agent(Legacy).await.post(&batch).finish().await.error()["code"], -32600);
     assert_eq!(upstream.runs("echo"), 1);
+}
+
+#[tokio::test]
+async fn sessions_for_past_values_of_a_forwarded_header_expire_while_the_agent_stays() {
+    let upstream = Upstream::http(Legacy);
+    let providers = config([("a", upstream.provider_with(json!({"forwardHeaders": ["X-User-Token"]})))]);
+    let umcp = Umcp::start(merge(providers, json!({"server": {"sessionIdleTimeout": "1s"}}))).await;
+    let agent = umcp.agent(Legacy).await;
+    let _stream = agent.listen(&[]).await;
+    for token in ["first", "second", "third"] {
+        let call = agent.message("tools/call", json!({"name": "t_a_echo"}));
+        agent.post_with(&call, &[("x-user-token", token)]).finish().await.text();
+    }
+    until("only umcp's own session", async || upstream.open_sessions() == 1).await;
 }

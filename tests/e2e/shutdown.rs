@@ -48,7 +48,9 @@ async fn a_call_that_outlasts_the_drain_is_told_so_and_counted() {
     umcp.stop().await;
     assert_contains(call.finish().await.failure(), "drainTimeout");
     assert_eq!(umcp.events("shutdown.complete", json!({"drained": 0, "aborted": 1})).len(), 1);
-    assert_eq!(umcp.events("tool_call_error", json!({"tool": "t_a_wait"})).len(), 1);
+    let errors = umcp.events("tool_call_error", json!({"tool": "t_a_wait"}));
+    assert_eq!(errors.len(), 1);
+    assert_contains(errors[0]["context"]["error"].as_str().unwrap(), "drainTimeout");
 }
 
 #[tokio::test]

@@ -154,3 +154,27 @@ async fn a_collector_that_is_down_stops_no_call_and_what_is_dropped_is_counted()
     })
     .await;
 }
+
+#[tokio::test]
+async fn questions_are_logged_counted_and_traced_where_umcp_puts_them() {
+    for (upstream_era, agent_era) in [(Legacy, Legacy), (Legacy, Modern), (Modern, Legacy)] {
+        let (upstream, collector) = (Upstream::http(upstream_era), Collector::start());
+        let mut umcp = traced(&upstream, &collector).start().await;
+        let agent = Agent::new(&umcp.url(), agent_era).answering().connect().await;
+        let question = json!({"method": "roots/list", "params": {}});
+        agent.call_answering("t_a_ask", question, &|_| json!({"roots": []})).await.text();
+        let question = json!({"method": "sampling/createMessage", "params": {}});
+        umcp.agent(agent_era).await.call("t_a_ask", question).await.failure();
+        for (method, outcome) in [("roots/list", "ok"), ("sampling/createMessage", "invalid")] {
+            let fields = json!({"providerId": "t.a", "method": method, "outcome": outcome});
+            assert!(umcp.wait_for_event("question.ended", fields).await["context"]["requestId"].is_string());
+            umcp.wait_for_metric("umcp_questions_total", &[("method", method), ("outcome", outcome)], 1.0)
+                .await;
+        }
+        umcp.stop().await;
+        let parent = only(&collector, "CLIENT", "roots/list").parent_id;
+        assert!(
+            collector.spans().iter().any(|span| span.span_id == parent && span.name == "tools/call t_a_ask")
+        );
+    }
+}

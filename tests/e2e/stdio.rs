@@ -132,3 +132,25 @@ async fn a_config_for_the_typescript_umcp_gives_the_same_names() {
     let names: Vec<_> = tools.as_array().unwrap().iter().map(|tool| &tool["name"]).collect();
     assert_eq!(names, ["web_search_brave_search", "project_tracker_list_issues"]);
 }
+
+#[tokio::test]
+async fn the_exit_waits_for_no_answer_once_stdin_is_closed() {
+    for era in ERAS {
+        let upstream = Upstream::http(Legacy);
+        upstream.tool("late", |call| async move {
+            call.released().await;
+            Reply::text(&call.ask("roots/list", json!({})).await.to_string())
+        });
+        let patient = merge(config([("a", upstream.provider())]), json!({"server": {"drainTimeout": "1h"}}));
+        let mut desktop = Desktop::start(patient, era).await;
+        let question = json!({"method": "roots/list", "params": {}});
+        desktop.begin("tools/call", json!({"name": "t_a_ask", "arguments": question})).await;
+        assert_contains(&desktop.receive().await.to_string(), "roots/list");
+        desktop.begin("tools/call", json!({"name": "t_a_late"})).await;
+        desktop.umcp.close_stdin();
+        desktop.umcp.wait_for_event("shutdown.signal", json!({})).await;
+        upstream.release();
+        assert_eq!(desktop.umcp.exit_code().await, Some(0));
+        assert_eq!(desktop.umcp.events("shutdown.complete", json!({"aborted": 0})).len(), 1);
+    }
+}

@@ -101,3 +101,18 @@ async fn a_call_whose_stream_cannot_be_resumed_fails_and_is_not_repeated() {
     assert_contains(umcp.agent(Legacy).await.call("t_a_polled", json!({})).await.failure(), "may have run");
     assert_eq!(upstream.runs("polled"), 1);
 }
+
+#[tokio::test]
+async fn progress_that_comes_on_the_get_stream_reaches_its_call() {
+    for era in ERAS {
+        let upstream = Upstream::http(Legacy);
+        upstream.tool("slow", |_| async { Reply::Hang });
+        let umcp = Umcp::before(&upstream).await;
+        let agent = umcp.agent(era).await;
+        let mut call = agent.begin_call("t_a_slow", json!({}));
+        let token = upstream.wait_for("tools/call").await.params["_meta"]["progressToken"].clone();
+        until("the stream of the call's session", async || upstream.open_streams() == 2).await;
+        upstream.broadcast("notifications/progress", json!({"progressToken": token, "progress": 1})).await;
+        assert_eq!(call.expect("notifications/progress").await["params"]["progressToken"], "p");
+    }
+}

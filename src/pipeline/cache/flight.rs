@@ -100,7 +100,7 @@ impl Pilot {
 
     async fn run(self, call: Call, next: &Stack) -> Reply {
         let (sink, mut frames) = Sink::new(call.sink.abilities());
-        sink.belongs_to(call.context);
+        sink.stands_in_for(&call.sink);
         let request = Request { sink: sink.clone(), wants_progress: true, ..Request::clone(&call) };
         let mut running = next.call(Call { request: Arc::new(request), key: None });
         let mut pilot = Some(self);

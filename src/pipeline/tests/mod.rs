@@ -49,7 +49,11 @@ impl Endpoint for Script {
                 match step.as_str() {
                     Some("progress") => call.sink.send(Frame::Progress(Object::new())).await,
                     Some("log") => call.sink.send(Frame::Log(Object::new())).await,
-                    Some("ask") => drop(call.sink.ask("roots/list", Object::new(), 60 * SECOND).await),
+                    Some("ask") => drop(
+                        call.sink
+                            .ask(&call.target.provider_id, "roots/list", Object::new(), 60 * SECOND)
+                            .await,
+                    ),
                     Some(_) => return Err(CallError::Disconnected(format!("run {run}"))),
                     None => sleep(SECOND * step.as_u64().unwrap() as u32).await,
                 }

@@ -29,6 +29,14 @@ events! {
         detail: Option<&'a str>,
     }
 
+    /// A provider's question to an agent has its answer, or will get none.
+    QuestionEnded<'a>: Info, "question.ended", "Question to the agent ended" {
+        provider_id: &'a str,
+        method: &'a str,
+        duration_ms: std::time::Duration,
+        outcome: crate::telemetry::Outcome,
+    } moves |event| crate::telemetry::metrics::question_ended(event.method, event.outcome);
+
     /// A provider sent a message that umcp could not read or could not deliver.
     MessageSkipped<'a>: Warn, "provider.message_skipped", "Skipped a message from upstream provider" {
         provider_id: &'a str,

@@ -89,6 +89,8 @@ families! {
         "Lookups in the result cache; result is hit or miss.";
     requests: IntCounterVec = "umcp_requests_total" [method, outcome]
         "Requests from agents that have ended, of every method.";
+    questions: IntCounterVec = "umcp_questions_total" [method, outcome]
+        "Questions from providers to agents that have ended.";
     sessions: IntGauge = "umcp_sessions" []
         "Agent sessions that are open.";
     bytes_in_flight: IntGauge = "umcp_bytes_in_flight" []

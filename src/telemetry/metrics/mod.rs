@@ -34,6 +34,10 @@ pub fn config_reloaded(ok: bool) {
     FAMILIES.last_reload_successful.set(ok.into());
 }
 
+pub fn question_ended(method: &str, outcome: super::Outcome) {
+    FAMILIES.questions.with_label_values(&[method, outcome.as_str()]).inc();
+}
+
 fn result(ok: bool) -> &'static str {
     if ok { "ok" } else { "error" }
 }

@@ -105,11 +105,6 @@ impl Link {
     }
 
     async fn rejection(&self, mut response: Response, in_session: bool, posted: bool) -> Box<Rejection> {
-        static LOST: LazyLock<Option<Regex>> = LazyLock::new(|| {
-            let lost = "(no valid|invalid|unknown|missing|expired) (mcp-)?session|session (id )?(not found|expired|is \
-                        required|required)|server not initialized|unsupported (mcp-)?protocol[ -]version";
-            Regex::new(&format!("(?i-u){lost}")).ok()
-        });
         let (status, mut text) = (response.status, BytesMut::new());
         let _ = timeout(ERROR_BODY_TIMEOUT, async {
             while let (true, Ok(Some(chunk))) = (text.len() < ERROR_BODY, response.chunk().await) {
@@ -121,17 +116,22 @@ impl Link {
         let detail = rpc.as_ref().map_or_else(|| String::from_utf8_lossy(&text), RpcError::message);
         // A tool that has run may speak of a session of its own, under the code for bad arguments.
         let code = rpc.as_ref().map(RpcError::code);
-        let says_lost = status == StatusCode::BAD_REQUEST
-            && code != Some(code::INVALID_PARAMS)
-            && LOST.as_ref().is_some_and(|lost| lost.is_match(&detail));
+        let says_lost = code != Some(code::INVALID_PARAMS) && says_lost(status, &detail);
         // A modern server has no sessions: if it asks for one, it has been replaced by a server of the other era.
-        let lost = if self.is_modern() {
+        let lost = if !posted {
+            // A server with no route for GET answers just as it does to a lost session.
+            false
+        } else if self.is_modern() {
             code == Some(code::UNSUPPORTED_VERSION) || (says_lost && code != Some(code::HEADER_MISMATCH))
         } else if in_session {
-            // Some frameworks answer 404 where they have no route for GET.
-            says_lost || (status == StatusCode::NOT_FOUND && (posted || rpc.is_some()))
+            // Some servers give 404 to an unknown method, or to something that a tool looked for and did not find.
+            let is_answer = matches!(
+                code,
+                Some(code::METHOD_NOT_FOUND | code::INVALID_PARAMS | code::RESOURCE_NOT_FOUND)
+            ) && !detail.to_lowercase().contains("session");
+            says_lost || (status == StatusCode::NOT_FOUND && !is_answer)
         } else {
-            posted && self.version.get().is_some() && (says_lost || rpc.as_ref().is_some_and(demands_modern))
+            self.version.get().is_some() && (says_lost || rpc.as_ref().is_some_and(demands_modern))
         };
         if lost {
             self.lose_session();
@@ -142,7 +142,7 @@ impl Link {
         Box::new(Rejection { error: CallError::Status { status, detail }, rpc })
     }
 
-    fn lose_session(&self) {
+    pub fn lose_session(&self) {
         self.home.step("the upstream refused the session", None);
         if let Some(http) = self.http() {
             http.lost.store(true, Ordering::Relaxed);
@@ -293,6 +293,16 @@ impl Rejection {
             _ => Err(self.error),
         }
     }
+}
+
+/// Whether this is how servers that do not use 404 refuse a session.
+pub fn says_lost(status: StatusCode, detail: &str) -> bool {
+    static LOST: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let lost = "(no valid|invalid|unknown|missing|expired) (mcp-)?session|session (id )?(not found|expired|is \
+                    required|required)|server not initialized|unsupported (mcp-)?protocol[ -]version";
+        Regex::new(&format!("(?i-u){lost}")).ok()
+    });
+    status == StatusCode::BAD_REQUEST && LOST.as_ref().is_some_and(|lost| lost.is_match(detail))
 }
 
 /// Whether only a modern server would send this.

@@ -12,7 +12,8 @@ use crate::upstream::link::{Link, Owned, Tenancy, Transport};
 pub async fn connect(home: &Arc<Home>, tenancy: &Tenancy) -> Result<Owned, CallError> {
     let owned = Owned(Link::new(home, tenancy, Transport::Sse(OnceLock::new())));
     let (link, (ready, connected)) = (owned.0.clone(), oneshot::channel());
-    owned.0.spawn(async move {
+    // It outlasts a refusal of the session, since the answers to running calls come on it.
+    tokio::spawn(link.failed.clone().run_until_cancelled_owned(async move {
         let mut reader = match open(&link).await {
             Ok(reader) => reader,
             Err(error) => return drop(ready.send(Err(error))),
@@ -27,7 +28,7 @@ pub async fn connect(home: &Arc<Home>, tenancy: &Tenancy) -> Result<Owned, CallE
             }
         };
         link.fail(error);
-    });
+    }));
     home.step("waiting for the endpoint event", None);
     connected.await.unwrap_or(Err(CallError::Cancelled)).map(|()| owned)
 }

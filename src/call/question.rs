@@ -1,0 +1,103 @@
+//! Puts a provider's question to an agent, and reports how that ended.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use super::{Frame, Question, Sink};
+use crate::telemetry::events::QuestionEnded;
+use crate::telemetry::{ClientInfo, Outcome, SpanError};
+use crate::wire::{Object, RpcError, code};
+
+/// The questions that the protocol has.
+pub const QUESTIONS: [&str; 3] = ["elicitation/create", "sampling/createMessage", "roots/list"];
+
+/// Reports the question when dropped, as cancelled unless told otherwise.
+struct Report<'a> {
+    sink: &'a Sink,
+    provider_id: &'a str,
+    method: &'static str,
+    began: Instant,
+    outcome: Outcome,
+}
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        let Self { sink, provider_id, method, began, outcome } = *self;
+        QuestionEnded { provider_id, method, duration_ms: began.elapsed(), outcome }.emit_with(sink.call());
+    }
+}
+
+impl Sink {
+    /// Puts a question to the agent and waits for its answer. Dropping the future withdraws it.
+    pub async fn ask(
+        &self,
+        provider_id: &Arc<str>,
+        method: &str,
+        params: Object,
+        patience: Duration,
+    ) -> Result<Object, RpcError> {
+        let label = QUESTIONS.into_iter().find(|known| *known == method).unwrap_or("unknown");
+        let (began, outcome) = (Instant::now(), Outcome::Cancelled);
+        let mut report = Report { sink: self, provider_id, method: label, began, outcome };
+        let span = self.origin().map(|(span, transport)| {
+            span.client(ClientInfo {
+                method: label,
+                provider_id: Some(provider_id),
+                transport,
+                ..ClientInfo::default()
+            })
+        });
+        let answer = self.put(method, params, patience).await;
+        report.outcome = answer.as_ref().map_or_else(|(outcome, _)| *outcome, |_| Outcome::Ok);
+        if let Some(span) = span {
+            // An agent's own error may quote what its user wrote, so only its code is kept.
+            span.end(answer.as_ref().err().map(|(outcome, error)| SpanError {
+                error_type: outcome.as_str(),
+                rpc_code: Some(error.code()),
+                message: "The agent gave no answer",
+            }));
+        }
+        answer.map_err(|(_, error)| error)
+    }
+
+    async fn put(
+        &self,
+        method: &str,
+        params: Object,
+        patience: Duration,
+    ) -> Result<Object, (Outcome, RpcError)> {
+        // Ids start anywhere, so that an answer meant for an earlier process matches no question of this one.
+        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fastrand::u64(1..1 << 30)));
+        let (id, (reply, answer)) = (NEXT.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let mut open = self.open_question(id);
+        if let Some(missing) = self.abilities().lacks(method, &params) {
+            open.settled = true;
+            let why =
+                format!("the agent cannot answer {method}: it did not declare the capability {missing}");
+            let error = RpcError::new(code::METHOD_NOT_FOUND, why);
+            return Err((Outcome::Invalid, error.with_data("requiredCapabilities", &missing)));
+        }
+        let exchange = async {
+            let call = self.call().copied();
+            self.send(Frame::Question(Question { id, method: method.into(), params, call, reply })).await;
+            answer.await
+        };
+        let (outcome, why) = match timeout(patience, exchange).await {
+            Ok(Ok(answer)) => {
+                open.settled = true;
+                return answer.map_err(|error| (Outcome::RpcError, error));
+            }
+            Ok(Err(_)) => (Outcome::Cancelled, "the agent's stream closed before it answered".into()),
+            Err(_) => {
+                let patience = humantime::format_duration(patience);
+                let why = format!("the agent did not answer within {patience} (server.questionTimeout)");
+                (Outcome::Timeout, why)
+            }
+        };
+        Err((outcome, RpcError::new(code::INTERNAL_ERROR, why)))
+    }
+}
