@@ -39,7 +39,7 @@ fn inline_arguments(text: &str) -> Result<Arguments, String> {
     if text == "-" { Ok(Arguments::Stdin) } else { object(text).map(Arguments::Given) }
 }
 
-fn object(text: &str) -> Result<Bytes, String> {
+pub(super) fn object(text: &str) -> Result<Bytes, String> {
     let expected = r#"the arguments must be a JSON object, such as '{"text": "hello"}'"#;
     match serde_json::from_str::<&RawValue>(text.trim_start_matches('\u{feff}')) {
         Ok(value) if value.get().starts_with('{') => Ok(value.get().to_owned().into()),

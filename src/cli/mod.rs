@@ -1,6 +1,7 @@
 //! The command line, one file per command. Results go to stdout, and JSON events to stderr.
 
 mod call;
+mod conform;
 mod demo;
 pub mod discover;
 mod dry_run;
@@ -10,12 +11,14 @@ mod inspect;
 mod lock;
 mod login;
 pub mod output;
+mod probing;
 mod reload;
 mod remote;
 pub mod serve;
 mod signals;
 mod tools;
 mod validate;
+mod verify;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -76,6 +79,11 @@ enum Command {
     Validate(ConfigFlags),
     /// Connect to every provider and print the tools that would be served
     DryRun(dry_run::Args),
+    /// Probe providers, or a URL, step by step, and print the fix for each failure
+    #[command(after_help = verify::EXAMPLES)]
+    Verify(probing::Args),
+    /// Print which protocol versions and features providers, or a URL, support
+    Conform(probing::Args),
     /// Pin the tools, prompts and instructions that providers offer now, or check them with --check
     Lock(lock::Args),
     /// Sign in to a provider that needs a person's consent once
@@ -122,6 +130,8 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Validate(flags) => validate::run(&flags.source()),
             Self::DryRun(args) => dry_run::run(args).await,
+            Self::Verify(args) => probing::run::<verify::Verify>(args).await,
+            Self::Conform(args) => probing::run::<conform::Conform>(args).await,
             Self::Lock(args) => lock::run(args).await,
             Self::Login(args) => login::run(args).await,
             Self::Tools(args) => tools::run(args).await,

@@ -179,8 +179,6 @@ impl Gateway {
     pub async fn stop(&self) {
         self.publisher.lock().take();
         self.providers().iter().for_each(|provider| provider.stop());
-        self.env.closing.close();
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(3), self.env.closing.wait()).await;
-        crate::upstream::kill_all_children();
+        self.env.close().await;
     }
 }

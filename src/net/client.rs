@@ -121,6 +121,16 @@ impl Client {
             .user_agent(AGENT))
     }
 
+    /// Makes a connection and sends nothing on it. Tells how long each step took that succeeded.
+    pub async fn try_connecting(&self, target: &Target) -> (Timings, Result<http::Version, Error>) {
+        let mut timings = Timings::default();
+        let version = self.0.connect(target, &mut timings).await.map(|connection| match connection {
+            Connection::Http1(_) => http::Version::HTTP_11,
+            Connection::Http2(_) => http::Version::HTTP_2,
+        });
+        (timings, version)
+    }
+
     /// The proxy that requests to `target` go through, without its credentials.
     pub fn proxy_for(&self, target: &Target) -> Option<String> {
         Some(self.0.proxies.route(&target.0.absolute)?.url().ok()?.origin().ascii_serialization())

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
 pub use observe::observe_refusal;
+pub use validate::schema_fault;
 
 use self::cache::{Cache, CacheReads, Store};
 use self::credentials::Rotate;

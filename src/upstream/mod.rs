@@ -10,6 +10,7 @@ mod inbox;
 mod legacy;
 mod link;
 mod modern;
+mod probe;
 mod relay;
 mod sessions;
 mod streams;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 pub use attempts::with_key;
 use parking_lot::Mutex;
+pub use probe::{Conversation, Probe};
 pub use supervisor::Status;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
@@ -68,6 +70,13 @@ impl Environment {
             sole_agent: OnceLock::new(),
         })
     }
+
+    /// Waits a few seconds at most for sessions and children that were let go of to end, and kills what is left.
+    pub async fn close(&self) {
+        self.closing.close();
+        let _ = tokio::time::timeout(Duration::from_secs(3), self.closing.wait()).await;
+        kill_all_children();
+    }
 }
 
 /// What the sessions of one provider need of it.
@@ -87,6 +96,20 @@ struct Home {
 }
 
 impl Home {
+    fn new(config: Arc<config::Provider>, credentials: Arc<Credentials>, env: Arc<Environment>) -> Arc<Self> {
+        let url = config.url.as_ref().filter(|_| config.transport != config::Transport::Stdio);
+        Arc::new(Self {
+            endpoint: url.map(|url| Ok((net::Client::new(&config)?, net::Target::new(url)?))),
+            address: url.and_then(|url| Some((url.host_str()?.into(), url.port_or_known_default()?))),
+            credentials,
+            learned: Mutex::default(),
+            doubt: Notify::new(),
+            resource_changes: watch::Sender::default(),
+            config,
+            env,
+        })
+    }
+
     fn endpoint(&self) -> Result<&(net::Client, net::Target), CallError> {
         let missing = || net::Error::Url("the provider has no url".into());
         Ok(self.endpoint.as_ref().ok_or_else(missing)?.as_ref().map_err(Clone::clone)?)
@@ -112,17 +135,7 @@ pub struct Provider {
 impl Provider {
     /// Starts connecting in the background.
     pub fn start(config: Arc<config::Provider>, env: Arc<Environment>) -> Arc<Self> {
-        let url = config.url.as_ref().filter(|_| config.transport != config::Transport::Stdio);
-        let home = Arc::new(Home {
-            endpoint: url.map(|url| Ok((net::Client::new(&config)?, net::Target::new(url)?))),
-            address: url.and_then(|url| Some((url.host_str()?.into(), url.port_or_known_default()?))),
-            credentials: Credentials::load_lenient(&config),
-            learned: Mutex::default(),
-            doubt: Notify::new(),
-            resource_changes: watch::Sender::default(),
-            config,
-            env,
-        });
+        let home = Home::new(config.clone(), Credentials::load_lenient(&config), env);
         let (metrics, stopped) = (ProviderMetrics::new(&home.config.id), CancellationToken::new());
         let sessions = sessions::Sessions::new(home.clone(), stopped.clone());
         let status = Arc::<Mutex<Status>>::default();

@@ -25,5 +25,7 @@ mod shutdown;
 mod spans;
 mod stdio;
 mod streams;
+mod conform;
+mod verify;
 mod support;
 mod tasks;

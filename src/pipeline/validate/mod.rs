@@ -45,6 +45,12 @@ impl Workshop {
     }
 }
 
+/// Why the calls of the tool with this definition would pass unchecked, if they would.
+pub async fn schema_fault(definition: &Object) -> Option<String> {
+    let text = definition.get("inputSchema").filter(|text| !schema::allows_any_object(text))?.clone();
+    Workshop::default().run(move || Schema::compile(&text).err()).await?
+}
+
 pub struct Validate {
     tool: Arc<Tool>,
     workshop: Workshop,

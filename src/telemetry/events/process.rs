@@ -42,6 +42,14 @@ events! {
         count: usize,
     }
 
+    /// `umcp verify --json` or `umcp conform --json` has finished a step.
+    ProbeStep<'a>: Info, "probe.step", "Finished a step of a probe" {
+        provider_id: &'a str,
+        step: &'a str,
+        version: Option<&'a str>,
+        status: &'a str,
+    }
+
     /// The command is about to exit with a failure.
     CliFailed<'a>: Error, "cli.failed", "umcp command failed" {
         message: &'a str,

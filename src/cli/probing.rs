@@ -1,0 +1,156 @@
+//! What `verify` and `conform` share: which providers to probe, running the probes, and showing their findings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::signals::Stop;
+use super::{ConfigFlags, Failure, load_config, output};
+use crate::call::budget::Budget;
+use crate::config::{self, Config, Provider};
+use crate::debug::verify::{Check, Findings, Status, Subject};
+use crate::telemetry::events::ProbeStep;
+use crate::telemetry::redact;
+use crate::upstream::Environment;
+
+const PROVIDERS_AT_ONCE: usize = 8;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// One server's URL, or ids of the config's providers [default: all of them]
+    #[arg(value_name = "URL | PROVIDER")]
+    targets: Vec<String>,
+    #[command(flatten)]
+    config: ConfigFlags,
+    /// With a URL, a file that holds the bearer token
+    #[arg(long, value_name = "FILE", requires = "targets")]
+    token_file: Option<PathBuf>,
+    /// Also call this tool of one provider, by its upstream name. No tool is called otherwise
+    #[arg(long, num_args = 1..=2, value_names = ["TOOL", "JSON"], action = clap::ArgAction::Set)]
+    call: Vec<String>,
+    /// How long each step may take
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// Print one JSON object at the end, and each step as an event on stderr
+    #[arg(long)]
+    json: bool,
+}
+
+/// What tells one probing command from the other.
+pub trait Command {
+    async fn probe(subject: &Subject, findings: &Findings);
+    /// What to print as soon as a check is made.
+    fn at_once(check: &Check) -> Option<String>;
+    /// What to print after a provider's last check.
+    fn afterwards(_checks: &[Check]) -> Vec<String> {
+        Vec::new()
+    }
+    fn add_to_report(_report: &mut Value, _checks: &[Check]) {}
+}
+
+pub async fn run<C: Command>(args: Args) -> Result<(), Failure> {
+    let (config, mut stop) = (args.chosen()?, Stop::listen()?);
+    let call = args.call(config.providers.len())?;
+    let env = Environment::new(&config, Budget::pair(config.server.max_bytes_in_flight).1);
+    let (senders, receivers): (Vec<_>, Vec<_>) = config.providers.iter().map(|_| mpsc::unbounded_channel()).unzip();
+    let probes = stream::iter(config.providers.iter().zip(senders));
+    let probes = probes.for_each_concurrent(PROVIDERS_AT_ONCE, |(provider, sender)| {
+        let subject = Subject { provider: provider.clone(), env: env.clone(), timeout: args.timeout, call: call.clone() };
+        async move { Box::pin(C::probe(&subject, &Findings(sender))).await }
+    });
+    let ended = tokio::select! {
+        ((), shown) = async { tokio::join!(probes, show::<C>(&config.providers, receivers, args.json)) } => shown,
+        signal = stop.next() => Err(Failure::new(format_args!("interrupted by {signal}"))),
+    };
+    env.close().await;
+    ended
+}
+
+impl Args {
+    /// A config with only the providers to probe.
+    fn chosen(&self) -> Result<Config, Failure> {
+        match &self.targets[..] {
+            [url] if url.contains("://") => {
+                return Ok(Config { providers: vec![self.provider_at(url)?.into()], ..Config::default() });
+            }
+            _ if self.token_file.is_some() => return Err(Failure::new("--token-file goes only with one URL")),
+            _ => {}
+        }
+        let mut config = load_config(&self.config.source())?.config;
+        if let Some(unknown) = self.targets.iter().find(|id| config.provider(id).is_none()) {
+            let known = Vec::from_iter(config.providers.iter().map(|provider| &*provider.id)).join(", ");
+            let unknown = redact::text(unknown);
+            return Err(Failure::new(format_args!(
+                "there is no provider {unknown}; give one URL with its http:// or https://, or any of: {known}"
+            )));
+        }
+        config.providers.retain(|it| self.targets.is_empty() || self.targets.iter().any(|id| *id == *it.id));
+        if config.providers.is_empty() {
+            return Err(Failure::new("the config has no providers; add one, or give a URL"));
+        }
+        Ok(config)
+    }
+
+    fn provider_at(&self, url: &str) -> Result<Provider, Failure> {
+        let provider: Provider = serde_json::from_value(json!({ "url": url }))
+            .map_err(|error| Failure::new(format_args!("the URL {error}")))?;
+        let bearer = |path| config::Value::File { path, prefix: "Bearer ".into(), secret: None };
+        let headers = self.token_file.clone().map(|path| ("Authorization".into(), bearer(path)));
+        Ok(Provider { id: "url".into(), headers: headers.into_iter().collect(), ..provider })
+    }
+
+    fn call(&self, providers: usize) -> Result<Option<(String, Bytes)>, Failure> {
+        let Some(tool) = self.call.first() else { return Ok(None) };
+        if providers > 1 {
+            return Err(Failure::new("--call needs one provider: give its id before the flag"));
+        }
+        let arguments = super::call::object(self.call.get(1).map_or("{}", String::as_str)).map_err(Failure::new)?;
+        Ok(Some((tool.clone(), arguments)))
+    }
+}
+
+/// In the order of the config, though later providers are probed meanwhile.
+async fn show<C: Command>(
+    providers: &[Arc<Provider>],
+    receivers: Vec<mpsc::UnboundedReceiver<Check>>,
+    json: bool,
+) -> Result<(), Failure> {
+    let print = |line: &str| if json { Ok(()) } else { output::line(line) };
+    let (mut reports, mut failed) = (Vec::new(), Vec::new());
+    for (provider, mut receiver) in providers.iter().zip(receivers) {
+        let (provider_id, mut checks) = (&*provider.id, Vec::new());
+        let target = provider.url.as_ref().map(redact::url).or(provider.command.clone()).unwrap_or_default();
+        print(&format!("{provider_id}: {}", redact::printable(&target)))?;
+        while let Some(check) = receiver.recv().await {
+            if json {
+                let (step, version, status) = (check.step, check.version, check.status.as_str());
+                ProbeStep { provider_id, step, version, status }.emit();
+            }
+            C::at_once(&check).iter().try_for_each(|line| print(line))?;
+            checks.push(check);
+        }
+        C::afterwards(&checks).iter().try_for_each(|line| print(line))?;
+        print("")?;
+        let failure = checks.iter().find(|check| check.status == Status::Fail);
+        failed.extend(failure.map(|check| format!("{provider_id} failed at {}", check.step)));
+        let mut report = json!({ "providerId": provider_id, "target": target, "ok": failure.is_none(), "checks": checks });
+        C::add_to_report(&mut report, &checks);
+        reports.push(report);
+    }
+    if json {
+        output::line(json!({ "ok": failed.is_empty(), "providers": reports }))?;
+    }
+    print(&format!("{} of {} passed", providers.len() - failed.len(), providers.len()))?;
+    if failed.is_empty() { Ok(()) } else { Err(Failure::new(failed.join("; "))) }
+}
+
+/// A check under `label`, with its fix on a line below.
+pub fn lines(label: &str, check: &Check) -> String {
+    let fix = check.fix.as_ref().map(|fix| format!("\n{:10}fix: {fix}", "")).unwrap_or_default();
+    format!("  {:7} {label:10} {}{fix}", check.status.as_str(), check.detail)
+}

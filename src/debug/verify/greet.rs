@@ -1,0 +1,137 @@
+//! Opens a session with each key, and tells why that fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::check::{Check, Findings};
+use super::{Subject, reach};
+use crate::call::CallError;
+use crate::catalog::ServerInfo;
+use crate::config::{Protocol, Transport};
+use crate::credentials::{Credentials, Key, NoKey};
+use crate::net;
+use crate::upstream::{Conversation, Probe};
+use crate::wire::{Method, Object, Version, json};
+
+const KEYS_AT_ONCE: usize = 4;
+const ENDPOINT_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The session of the first key that works.
+pub async fn each_key(
+    subject: &Subject,
+    probe: &Probe,
+    credentials: &Credentials,
+    findings: &Findings,
+) -> Option<Conversation> {
+    let (keys, states) = (credentials.keys(), credentials.states());
+    let mut tries = stream::iter(&keys).map(|key| try_key(subject, probe, key)).buffered(KEYS_AT_ONCE).enumerate();
+    let (mut first, mut troubles) = (None, Vec::<(String, Check)>::new());
+    while let Some((index, tried)) = tries.next().await {
+        let label = match states.get(index).filter(|state| !state.name.is_empty()) {
+            None => "without credentials".to_owned(),
+            Some(state) => format!("key {} of {} ({} {})", index + 1, keys.len(), state.name, state.masked),
+        };
+        match tried {
+            Ok(conversation) => {
+                let is_child = conversation.transport == Transport::Stdio;
+                findings.add(Check::ok("auth", if is_child { "the child starts" } else { "accepted" }).about(&label));
+                first.get_or_insert(conversation);
+            }
+            Err(failure) if failure.step == "auth" => findings.add(failure.about(&label)),
+            Err(failure) => troubles.push((label, failure)),
+        }
+    }
+    // A trouble that every key has is the server's.
+    if troubles.len() == keys.len() {
+        troubles.into_iter().take(1).for_each(|(_, failure)| findings.add(failure));
+    } else {
+        troubles.into_iter().for_each(|(label, failure)| findings.add(failure.about(&label)));
+    }
+    first
+}
+
+async fn try_key(subject: &Subject, probe: &Probe, key: &Arc<Key>) -> Result<Conversation, Check> {
+    let conversation = open(subject, probe, key).await?;
+    // Many servers greet anyone, and look at the key only when they are asked for something.
+    let listed = subject.in_time(conversation.request(Method::ListTools, &Object::new())).await;
+    match listed.map_err(|error| refusal(&error)) {
+        Err(failure) if failure.step == "auth" => Err(failure),
+        _ => Ok(conversation),
+    }
+}
+
+/// Opens a session as the relay would.
+pub async fn open(subject: &Subject, probe: &Probe, key: &Arc<Key>) -> Result<Conversation, Check> {
+    let error = match subject.in_time(probe.open(key, Version::LEGACY)).await {
+        Ok(conversation) => return Ok(conversation),
+        Err(error) => error,
+    };
+    let (transport, failure) = (subject.provider.transport, refusal(&error));
+    let is_turned_away = matches!(&error, CallError::Status { status, .. } if matches!(status.as_u16(), 400 | 404 | 405));
+    let may_be_silent = match transport {
+        Transport::Sse => matches!(error, CallError::Timeout { .. }),
+        Transport::StreamableHttp => is_turned_away,
+        Transport::Stdio => false,
+    };
+    if may_be_silent && probe.withholds_endpoint(key, ENDPOINT_PATIENCE).await {
+        let fix = "Turn off response buffering in any proxy before the server (nginx: proxy_buffering off). If it \
+                   speaks streamable HTTP, remove `transport: sse`; else check the path in `url`";
+        return Err(Check::fail("endpoint", "the event stream never brought the `endpoint` event of HTTP+SSE", fix));
+    }
+    let is_pinned = subject.provider.protocol != Protocol::Auto;
+    let fix = match (transport, &error) {
+        (Transport::Sse, _) if is_turned_away => {
+            "If the server speaks streamable HTTP, remove `transport: sse`; else check the path in `url`"
+        }
+        (_, CallError::Rpc { .. } | CallError::Status { .. }) if is_pinned && failure.step == "handshake" => {
+            "Remove the provider's `protocol`, so that umcp finds its era, and check its `url` or `command`"
+        }
+        (Transport::Stdio, CallError::Timeout { .. }) => {
+            "Run the command by hand: it must speak MCP on stdin and stdout, and may need an argument such as `stdio`"
+        }
+        (Transport::Stdio, CallError::Disconnected(_) | CallError::SessionLost) => {
+            "Check `args` and `env` against its stderr: a child gets few of umcp's own variables"
+        }
+        (_, CallError::Timeout { .. }) => "The server takes connections and does not answer: read its log",
+        (_, CallError::Net(net::Error::Lost(_))) => {
+            "Check that the port is the server's, and whether `url` must start with https://"
+        }
+        _ => return Err(failure),
+    };
+    Err(failure.with_fix(fix))
+}
+
+/// A probe tries one key, so the relay's words about all of them would mislead.
+fn refusal(error: &CallError) -> Check {
+    match error {
+        CallError::NoKey(NoKey::AllResting { reason, .. }) => {
+            let fix = match &**reason {
+                "HTTP 401" | "HTTP 403" => "Replace the key; check too the header's name and a `prefix` such as \"Bearer \"",
+                _ => "Check the key's quota and billing, or wait for its limit to pass",
+            };
+            Check { category: Some(error.category().as_str()), ..Check::fail("auth", format!("refused with {reason}"), fix) }
+        }
+        _ => reach::failure(error),
+    }
+}
+
+pub fn era(subject: &Subject, conversation: &Conversation) -> Check {
+    let (version, transport) = (conversation.server().version, conversation.transport);
+    let era = if version.is_modern() { "modern" } else { "legacy" };
+    let detail = format!("{era} ({}) over {}", version.as_str(), transport.as_str());
+    if transport == subject.provider.transport {
+        return Check::ok("era", detail);
+    }
+    Check::warn("era", detail, "Set `transport: sse`, which spares umcp two refused requests")
+}
+
+/// The server's name and what it declares.
+pub fn introduction(server: &ServerInfo) -> String {
+    let identity = server.identity.as_deref().unwrap_or_default();
+    let name: Vec<_> = ["name", "version"].iter().filter_map(|key| json::text(identity, key)).collect();
+    let declared: Vec<_> = server.capabilities.iter().map(|(key, _)| String::from_utf8_lossy(key)).collect();
+    let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
+    format!("{} declares {}", or(name.join(" "), "a nameless server"), or(declared.join(", "), "nothing"))
+}

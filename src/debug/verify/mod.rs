@@ -1,0 +1,61 @@
+//! Probes one provider step by step, from its secrets to its schemas, and gives each failure its fix.
+
+mod check;
+pub(super) mod greet;
+pub(super) mod offers;
+mod reach;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use check::{Check, Findings, Status};
+
+use crate::call::CallError;
+use crate::config::{Provider, Transport};
+use crate::credentials::Credentials;
+use crate::upstream::{Environment, Probe};
+
+/// What is probed, and how.
+pub struct Subject {
+    pub provider: Arc<Provider>,
+    pub env: Arc<Environment>,
+    /// For each step but a tool call.
+    pub timeout: Duration,
+    /// The one tool that may be called, by its upstream name, and its arguments.
+    pub call: Option<(String, Bytes)>,
+}
+
+impl Subject {
+    pub(super) async fn in_time<T>(&self, step: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
+        let late = CallError::Timeout { setting: "--timeout", after: self.timeout };
+        tokio::time::timeout(self.timeout, step).await.unwrap_or(Err(late))
+    }
+
+    pub(super) fn prepare(&self) -> Result<(Probe, Arc<Credentials>), Check> {
+        let credentials = reach::secrets(&self.provider)?;
+        Ok((Probe::new(self.provider.clone(), credentials.clone(), self.env.clone()), credentials))
+    }
+}
+
+/// `None` if a failure kept it from the last step.
+pub async fn run(subject: &Subject, findings: &Findings) -> Option<()> {
+    let provider = &subject.provider;
+    let (probe, credentials) = findings.require(subject.prepare())?;
+    let needs_none = provider.headers.is_empty() && provider.env.is_empty() && provider.oauth.is_none();
+    findings.add(Check::ok("secrets", if needs_none { "none are set" } else { "all are readable" }));
+    if provider.transport == Transport::Stdio {
+        findings.add(findings.require(reach::command(provider, credentials.keys().first()?))?);
+    } else {
+        findings.require(reach::network(&probe, findings).await)?;
+    }
+    let conversation = greet::each_key(subject, &probe, &credentials, findings).await?;
+    findings.add(greet::era(subject, &conversation));
+    findings.add(Check::ok("handshake", greet::introduction(conversation.server())));
+    let listing = offers::lists(subject, &conversation, findings).await?;
+    offers::schemas(provider, &listing, findings).await;
+    if let Some(call) = &subject.call {
+        findings.add(offers::call(provider, &conversation, &listing, call).await);
+    }
+    Some(())
+}

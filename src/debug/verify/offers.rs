@@ -1,0 +1,118 @@
+//! Checks what a provider lists, and makes the one call that was asked for.
+
+use bytes::Bytes;
+
+use super::Subject;
+use super::check::{Check, Findings};
+use crate::call::{Answer, CallError};
+use crate::catalog::naming::Names;
+use crate::catalog::{Kind, Listing};
+use crate::config::Provider;
+use crate::pipeline;
+use crate::upstream::Conversation;
+use crate::wire::json;
+
+/// How many faults of one step are told one by one.
+const MAX_FAULTS: usize = 20;
+
+pub async fn lists(subject: &Subject, conversation: &Conversation, findings: &Findings) -> Option<Listing> {
+    let read = subject.in_time(conversation.lists()).await;
+    let (listing, faults) = findings.require(read.map_err(|error| Check::of_error("lists", &error)))?;
+    let [tools, prompts, resources, templates] = listing.lists.each_ref().map(Vec::len);
+    let counts = format!("tools: {tools}, prompts: {prompts}, resources: {resources}, templates: {templates}");
+    findings.add(match tools + prompts + resources + templates {
+        0 => Check::warn("lists", counts, "Check the server's own settings, and what this key may see"),
+        _ => Check::ok("lists", counts),
+    });
+
+    let mut faults = Vec::from_iter(faults);
+    faults.sort();
+    let names = Vec::from_iter(faults.iter().map(|(_, name, _)| name.as_deref().unwrap_or_default()));
+    let told = faults.iter().zip(served(&subject.provider, &names)).filter_map(|((method, name, reason), served)| {
+        let is_tool = *method == Kind::Tools.method().as_str();
+        let (detail, fix) = match name {
+            Some(_) if is_tool && !served => return None,
+            Some(name) if is_tool => (format!("`{name}` is left out: {reason}"), "Mend it in the server, or add it to `deny`"),
+            Some(name) => (format!("`{name}` is left out: {reason}"), "Mend it in the server"),
+            None => (format!("not all of it is served: {reason}"), "Mend the server's answer to this method"),
+        };
+        Some(Check::fail("lists", detail, fix).about(method))
+    });
+    tell("lists", told.collect(), findings);
+
+    let offered = |name: &str| listing.items(Kind::Tools).iter().any(|tool| tool.key == name) || names.contains(&name);
+    for rule in subject.provider.tools.iter().flatten().filter(|rule| rule.enabled && !offered(&rule.upstream)) {
+        let detail = format!("the config names the tool `{}`, which the server does not list", rule.upstream);
+        let fix = match nearest(&listing, &rule.upstream) {
+            Some(name) => format!("Correct its `upstream`; the nearest is `{name}`"),
+            None => "Remove it from `tools`".into(),
+        };
+        findings.add(Check::fail("lists", detail, fix));
+    }
+    Some(listing)
+}
+
+fn served(provider: &Provider, upstream_names: &[&str]) -> impl Iterator<Item = bool> + use<> {
+    Names::tools().assign(provider, "_", upstream_names).into_iter().map(|name| name.is_some())
+}
+
+fn nearest<'a>(listing: &'a Listing, wanted: &str) -> Option<&'a str> {
+    listing.items(Kind::Tools).iter().map(|tool| tool.key.as_str()).min_by_key(|name| strsim::levenshtein(name, wanted))
+}
+
+fn tell(step: &'static str, faults: Vec<Check>, findings: &Findings) {
+    let more = faults.len().saturating_sub(MAX_FAULTS);
+    faults.into_iter().take(MAX_FAULTS).for_each(|fault| findings.add(fault));
+    if more > 0 {
+        findings.add(Check::fail(step, format!("and {more} more"), "Mend those above, and run this again"));
+    }
+}
+
+/// Compiles the schema of each tool whose calls umcp would check.
+pub async fn schemas(provider: &Provider, listing: &Listing, findings: &Findings) {
+    let tools = listing.items(Kind::Tools);
+    let names = Vec::from_iter(tools.iter().map(|tool| tool.key.as_str()));
+    let is_checked = |name| provider.tool(name).and_then(|rule| rule.validate).unwrap_or(provider.validate);
+    let (mut compiled, mut faults) = (0, Vec::new());
+    for (tool, _) in tools.iter().zip(served(provider, &names)).filter(|(tool, served)| *served && is_checked(&tool.key)) {
+        let fix = "Mend its inputSchema in the server, or set `validate: false` for it. Until then its calls pass unchecked";
+        match pipeline::schema_fault(&tool.definition).await {
+            Some(reason) => faults.push(Check::fail("schemas", reason, fix).about(&tool.key)),
+            None => compiled += 1,
+        }
+    }
+    if faults.is_empty() {
+        findings.add(Check::ok("schemas", format!("{compiled} compiled")));
+    }
+    tell("schemas", faults, findings);
+}
+
+pub async fn call(
+    provider: &Provider,
+    conversation: &Conversation,
+    listing: &Listing,
+    (name, arguments): &(String, Bytes),
+) -> Check {
+    const STEP: &str = "tools/call";
+    let Some(tool) = listing.items(Kind::Tools).iter().find(|tool| tool.key == *name) else {
+        let hint = nearest(listing, name).map(|name| format!("; the nearest is `{name}`")).unwrap_or_default();
+        return Check::fail(STEP, format!("the server lists no tool `{name}`"), format!("Give its upstream name{hint}"));
+    };
+    let after = provider.tool(name).and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
+    let reply = tokio::time::timeout(after, conversation.call(tool, arguments)).await;
+    let check = match reply.unwrap_or(Err(CallError::Timeout { setting: "timeout", after })).map(Answer::from) {
+        Err(error) => Check::of_error(STEP, &error),
+        Ok(answer) if answer.needs_input() => {
+            Check::warn(STEP, "it asks a question", "Call it from an agent that can answer")
+        }
+        Ok(answer) => {
+            let content = answer.result.array("content").unwrap_or_default();
+            let text = content.iter().find_map(|block| json::text(block, "text")).unwrap_or("no text".into());
+            match answer.is_error() {
+                true => Check::fail(STEP, text, "The tool itself reports this: check the arguments and the server's log"),
+                false => Check::ok(STEP, text),
+            }
+        }
+    };
+    check.about(name)
+}
