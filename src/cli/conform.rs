@@ -18,7 +18,9 @@ impl Command for Conform {
         match (check.version, check.step, check.status) {
             (None, step, _) => Some(probing::lines(step, check)),
             (Some(version), "handshake", _) => Some(probing::lines(version, check)),
-            (Some(version), step, Status::Warn | Status::Fail) => Some(probing::lines(version, &check.clone().about(step))),
+            (Some(version), step, Status::Warn | Status::Fail) => {
+                Some(probing::lines(version, &check.clone().about(step)))
+            }
             (Some(_), _, Status::Ok | Status::Absent) => None,
         }
     }

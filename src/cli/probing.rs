@@ -57,10 +57,16 @@ pub async fn run<C: Command>(args: Args) -> Result<(), Failure> {
     let (config, mut stop) = (args.chosen()?, Stop::listen()?);
     let call = args.call(config.providers.len())?;
     let env = Environment::new(&config, Budget::pair(config.server.max_bytes_in_flight).1);
-    let (senders, receivers): (Vec<_>, Vec<_>) = config.providers.iter().map(|_| mpsc::unbounded_channel()).unzip();
+    let (senders, receivers): (Vec<_>, Vec<_>) =
+        config.providers.iter().map(|_| mpsc::unbounded_channel()).unzip();
     let probes = stream::iter(config.providers.iter().zip(senders));
     let probes = probes.for_each_concurrent(PROVIDERS_AT_ONCE, |(provider, sender)| {
-        let subject = Subject { provider: provider.clone(), env: env.clone(), timeout: args.timeout, call: call.clone() };
+        let subject = Subject {
+            provider: provider.clone(),
+            env: env.clone(),
+            timeout: args.timeout,
+            call: call.clone(),
+        };
         async move { Box::pin(C::probe(&subject, &Findings(sender))).await }
     });
     let ended = tokio::select! {
@@ -78,7 +84,9 @@ impl Args {
             [url] if url.contains("://") => {
                 return Ok(Config { providers: vec![self.provider_at(url)?.into()], ..Config::default() });
             }
-            _ if self.token_file.is_some() => return Err(Failure::new("--token-file goes only with one URL")),
+            _ if self.token_file.is_some() => {
+                return Err(Failure::new("--token-file goes only with one URL"));
+            }
             _ => {}
         }
         let mut config = load_config(&self.config.source())?.config;
@@ -109,7 +117,8 @@ impl Args {
         if providers > 1 {
             return Err(Failure::new("--call needs one provider: give its id before the flag"));
         }
-        let arguments = super::call::object(self.call.get(1).map_or("{}", String::as_str)).map_err(Failure::new)?;
+        let arguments =
+            super::call::object(self.call.get(1).map_or("{}", String::as_str)).map_err(Failure::new)?;
         Ok(Some((tool.clone(), arguments)))
     }
 }
@@ -138,7 +147,8 @@ async fn show<C: Command>(
         print("")?;
         let failure = checks.iter().find(|check| check.status == Status::Fail);
         failed.extend(failure.map(|check| format!("{provider_id} failed at {}", check.step)));
-        let mut report = json!({ "providerId": provider_id, "target": target, "ok": failure.is_none(), "checks": checks });
+        let mut report =
+            json!({ "providerId": provider_id, "target": target, "ok": failure.is_none(), "checks": checks });
         C::add_to_report(&mut report, &checks);
         reports.push(report);
     }

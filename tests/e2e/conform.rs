@@ -35,7 +35,8 @@ async fn a_feature_that_is_declared_and_missing_fails_in_the_table() {
     upstream.on("unknown", async |_| Reply::Result(json!({})));
     let output = conform(&upstream, &["--call", "echo"]).await;
     assert_eq!((output.code, upstream.runs("echo")), (1, LEGACY_VERSIONS.len()));
-    let rows: Vec<_> = output.stdout.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
+    let rows: Vec<_> =
+        output.stdout.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
     for row in [
         "2026-07-28 2025-11-25 2025-06-18 2025-03-26 2024-11-05",
         "handshake - ok ok ok ok",

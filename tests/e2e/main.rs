@@ -2,6 +2,7 @@
 
 mod children;
 mod commands;
+mod conform;
 mod credentials_load;
 mod credentials_network;
 mod credentials_oauth;
@@ -25,7 +26,6 @@ mod shutdown;
 mod spans;
 mod stdio;
 mod streams;
-mod conform;
 mod verify;
 mod support;
 mod tasks;

@@ -24,7 +24,11 @@ async fn verify(launch: &Launch, args: &[&str]) -> (Output, Vec<Value>) {
 async fn assert_fails(launch: Launch, step: &str, cause: &str, fix: &str) -> Vec<Value> {
     let (output, checks) = verify(&launch, &[]).await;
     let failures: Vec<_> = checks.iter().filter(|check| check["status"] == "fail").collect();
-    assert!(failures.len() == 1 && failures[0]["step"] == step, "not one failure at {step}: {}", output.stdout);
+    assert!(
+        failures.len() == 1 && failures[0]["step"] == step,
+        "not one failure at {step}: {}",
+        output.stdout
+    );
     assert_contains(failures[0]["detail"].as_str().unwrap(), cause);
     assert_contains(failures[0]["fix"].as_str().unwrap(), fix);
     checks
@@ -62,9 +66,22 @@ async fn a_healthy_provider_passes_every_step_and_no_tool_is_called() {
 async fn what_is_wrong_on_this_machine_is_named() {
     let secret = json!({"url": Upstream::http(Modern).url(), "headers": {"X-Api-Key": {"file": "absent"}}});
     assert_fails(alone(secret), "secrets", "headers.X-Api-Key", "Mount the file").await;
-    assert_fails(alone(json!({"command": "no-such-program"})), "command", "is not in PATH", "Install it").await;
-    assert_fails(alone(json!({"command": "./plain"})).file("plain", ""), "command", "not executable", "chmod").await;
-    assert_fails(alone(json!({"command": "sh", "cwd": "absent"})), "command", "absent does not exist", "`cwd`").await;
+    assert_fails(alone(json!({"command": "no-such-program"})), "command", "is not in PATH", "Install it")
+        .await;
+    assert_fails(
+        alone(json!({"command": "./plain"})).file("plain", ""),
+        "command",
+        "not executable",
+        "chmod",
+    )
+    .await;
+    assert_fails(
+        alone(json!({"command": "sh", "cwd": "absent"})),
+        "command",
+        "absent does not exist",
+        "`cwd`",
+    )
+    .await;
     let dying = json!({"command": "sh", "args": ["-c", "echo TOKEN is not set >&2; exit 3"]});
     assert_fails(alone(dying), "handshake", "TOKEN is not set", "`env`").await;
 }
@@ -92,12 +109,15 @@ async fn each_key_of_a_pool_is_tried_and_shown_only_masked() {
 
     let pool = json!({"headers": {"X-Api-Key": ["aa-good-key-01", "bb-dead-key-02", "cc-good-key-03"]}});
     let refused = "key 2 of 3 (X-Api-Key bb***02): refused with HTTP 401";
-    let checks = assert_fails(alone(upstream.provider_with(pool.clone())), "auth", refused, "Replace the key").await;
+    let checks =
+        assert_fails(alone(upstream.provider_with(pool.clone())), "auth", refused, "Replace the key").await;
     assert_eq!(checks.iter().filter(|check| check["step"] == "auth").count(), 3);
     assert_eq!(checks.last().unwrap()["step"], "schemas");
 
     let lax = Upstream::http(Modern);
-    lax.intercept(|seen| (seen.method == "tools/list" && seen.key.starts_with("aa")).then(|| Reply::status(429)));
+    lax.intercept(|seen| {
+        (seen.method == "tools/list" && seen.key.starts_with("aa")).then(|| Reply::status(429))
+    });
     assert_fails(alone(lax.provider_with(pool)), "auth", "key 1 of 3", "quota").await;
 }
 
@@ -111,11 +131,19 @@ async fn a_server_that_does_not_speak_mcp_there_is_named() {
     let (legacy, future) = (Upstream::http(Legacy), Upstream::http(Legacy));
     future.set_greeting(json!({"protocolVersion": "2031-01-01"}));
     assert_fails(alone(future.provider()), "handshake", "2031-01-01", "MCP server").await;
-    assert_fails(alone(legacy.provider_with(json!({"protocol": "modern"}))), "handshake", "400", "`protocol`").await;
+    assert_fails(
+        alone(legacy.provider_with(json!({"protocol": "modern"}))),
+        "handshake",
+        "400",
+        "`protocol`",
+    )
+    .await;
     let mistaken = legacy.provider_with(json!({"transport": "sse"}));
     assert_fails(alone(mistaken), "handshake", "400", "remove `transport: sse`").await;
 
-    let mute = Listener::tcp(Arc::new(|stream| async { std::future::pending().map(|()| drop(stream)).await }.boxed()));
+    let mute = Listener::tcp(Arc::new(|stream| {
+        async { std::future::pending().map(|()| drop(stream)).await }.boxed()
+    }));
     let launch = alone(json!({"url": format!("http://{}/mcp", mute.address)})).arg("--timeout=1s");
     assert_fails(launch, "handshake", "TIMEOUT", "does not answer").await;
 }
@@ -137,7 +165,8 @@ async fn what_is_wrong_in_the_lists_is_named_unless_the_config_leaves_it_out() {
     let with = |rules| alone(upstream.provider_with(rules));
     assert_fails(with(json!({"deny": ["loose"]})), "lists", "`bare` is left out", "`deny`").await;
     assert_fails(with(json!({"deny": ["bare"]})), "schemas", "loose: ", "`validate: false`").await;
-    assert_fails(with(json!({"tools": [{"upstream": "lose"}]})), "lists", "`lose`", "nearest is `loose`").await;
+    assert_fails(with(json!({"tools": [{"upstream": "lose"}]})), "lists", "`lose`", "nearest is `loose`")
+        .await;
     assert_eq!(verify(&with(json!({"deny": ["bare"], "validate": false})), &[]).await.0.code, 0);
 
     upstream.on("tools/list", async |_| Reply::error(-32603, "the database is down"));
@@ -149,8 +178,10 @@ async fn a_url_is_probed_with_no_config_and_its_text_is_safe_to_print() {
     let (upstream, token) = (Upstream::http(Legacy), "the-token-in-the-file");
     upstream.accept_keys(&[token]);
     upstream.set_greeting(json!({"serverInfo": {"name": format!("evil\u{1b}[2J{token}"), "version": "1"}}));
-    let (launch, url) = (Launch::bare().file("token", token), format!("{}?api_key=in-the-query", upstream.url()));
-    let output = launch.run(&["verify", &url, "--token-file", "token", "--call", "echo", r#"{"text":"a\rb"}"#]).await;
+    let (launch, url) =
+        (Launch::bare().file("token", token), format!("{}?api_key=in-the-query", upstream.url()));
+    let output =
+        launch.run(&["verify", &url, "--token-file", "token", "--call", "echo", r#"{"text":"a\rb"}"#]).await;
     assert_eq!((output.code, upstream.runs("echo")), (0, 1), "{output:?}");
     for part in [r"evil\u{1b}[2J[REDACTED]", r"echo: a\rb", "1 of 1 passed"] {
         assert_contains(&output.stdout, part);
@@ -167,7 +198,9 @@ async fn only_the_named_providers_are_probed_and_a_call_needs_exactly_one() {
     let (a, b) = (Upstream::http(Modern), Upstream::http(Modern));
     let launch = Umcp::with(config([("a", a.provider()), ("b", b.provider())]));
     assert_eq!(launch.run(&["verify", "t.b"]).await.code, 0);
-    for (args, cause) in [(&["verify", "t.c"][..], "any of: t.a, t.b"), (&["verify", "--call", "echo"], "one provider")] {
+    for (args, cause) in
+        [(&["verify", "t.c"][..], "any of: t.a, t.b"), (&["verify", "--call", "echo"], "one provider")]
+    {
         let output = launch.run(args).await;
         assert!(output.code == 1 && output.stderr.contains(cause), "{output:?}");
     }

@@ -52,8 +52,11 @@ impl<F: Fn(Check)> Walk<'_, F> {
     /// Sends the request, if there is one to send. Its result must have `member`.
     async fn try_out(&self, method: Method, params: Option<serde_json::Value>, member: Option<&str>) {
         let step = method.as_str();
-        let Some(params) = params else { return self.absent(step, "it is not declared, or has nothing to try it on") };
-        let lacks = |result: &Object| member.filter(|it| result.get(it).or(result.get("inputRequests")).is_none());
+        let Some(params) = params else {
+            return self.absent(step, "it is not declared, or has nothing to try it on");
+        };
+        let lacks =
+            |result: &Object| member.filter(|it| result.get(it).or(result.get("inputRequests")).is_none());
         (self.add)(match self.ask(method, Object::of(&params)).await.as_ref().map(lacks) {
             Ok(None) => Check::ok(step, "answered"),
             Ok(Some(member)) => Check::fail(step, format!("its result has no `{member}`"), MEND),
@@ -61,14 +64,18 @@ impl<F: Fn(Check)> Walk<'_, F> {
             Err(error) if error.rpc().is_some_and(|error| error.code() != code::METHOD_NOT_FOUND) => {
                 Check::warn(step, error.to_string(), "Read the server's log")
             }
-            Err(error) => Check::of_error(step, error).with_fix("Mend it in the server, or do not declare it"),
+            Err(error) => {
+                Check::of_error(step, error).with_fix("Mend it in the server, or do not declare it")
+            }
         });
     }
 
     fn expect_error(&self, step: &'static str, reply: Result<Object, CallError>, wanted: i64) {
         let fix = format!("The server should answer with JSON-RPC error {wanted}");
         (self.add)(match reply {
-            Err(error) if error.rpc().map(RpcError::code) == Some(wanted) => Check::ok(step, format!("error {wanted}")),
+            Err(error) if error.rpc().map(RpcError::code) == Some(wanted) => {
+                Check::ok(step, format!("error {wanted}"))
+            }
             Err(error) => Check::warn(step, error.to_string(), fix),
             Ok(_) => Check::warn(step, "it answers with a result", fix),
         });
@@ -113,12 +120,19 @@ impl<F: Fn(Check)> Walk<'_, F> {
     }
 
     async fn legacy(&self, listing: &Listing) {
-        let resource = listing.items(Kind::Resources).first().filter(|_| self.declares(&["resources", "subscribe"]));
+        let resource =
+            listing.items(Kind::Resources).first().filter(|_| self.declares(&["resources", "subscribe"]));
         for method in [Method::Subscribe, Method::Unsubscribe] {
             self.try_out(method, resource.map(|it| json!({ "uri": it.key })), None).await;
         }
-        self.try_out(Method::SetLevel, self.declares(&["logging"]).then(|| json!({ "level": "error" })), None).await;
-        self.try_out(Method::ListTasks, self.declares(&["tasks", "list"]).then(|| json!({})), Some("tasks")).await;
+        self.try_out(
+            Method::SetLevel,
+            self.declares(&["logging"]).then(|| json!({ "level": "error" })),
+            None,
+        )
+        .await;
+        self.try_out(Method::ListTasks, self.declares(&["tasks", "list"]).then(|| json!({})), Some("tasks"))
+            .await;
         self.try_out(Method::Ping, Some(json!({})), None).await;
         if self.conversation.transport != Transport::StreamableHttp {
             return;
@@ -127,25 +141,34 @@ impl<F: Fn(Check)> Walk<'_, F> {
         match self.subject.in_time(self.conversation.open_stream()).await {
             Ok(()) => (self.add)(Check::ok(STEP, "it opens")),
             Err(CallError::Status { status, .. }) if status == 405 => self.absent(STEP, "it is not offered"),
-            Err(error) => (self.add)(Check::warn(STEP, error.to_string(), "The server should open it, or answer 405")),
+            Err(error) => {
+                (self.add)(Check::warn(STEP, error.to_string(), "The server should open it, or answer 405"))
+            }
         }
     }
 
     async fn modern(&self) {
         const HINTS: &str = "cache hints";
         if let Ok(result) = self.ask(Method::Discover, Object::new()).await {
-            (self.add)(match ["resultType", "ttlMs", "cacheScope"].iter().find(|key| result.get(key).is_none()) {
-                Some(key) => Check::warn(HINTS, format!("the result of server/discover has no `{key}`"), MEND),
-                None => Check::ok(HINTS, "present"),
-            });
+            (self.add)(
+                match ["resultType", "ttlMs", "cacheScope"].iter().find(|key| result.get(key).is_none()) {
+                    Some(key) => {
+                        Check::warn(HINTS, format!("the result of server/discover has no `{key}`"), MEND)
+                    }
+                    None => Check::ok(HINTS, "present"),
+                },
+            );
         }
         let step = Method::Listen.as_str();
-        match ["tools", "prompts", "resources"].into_iter().find(|list| self.declares(&[list, "listChanged"])) {
+        match ["tools", "prompts", "resources"].into_iter().find(|list| self.declares(&[list, "listChanged"]))
+        {
             Some(list) => {
                 let filter = Object::of(&json!({ format!("{list}ListChanged"): true }));
                 (self.add)(match self.subject.in_time(self.conversation.listen(&filter)).await {
                     Ok(()) => Check::ok(step, "acknowledged"),
-                    Err(error) => Check::of_error(step, &error).with_fix("Mend it, or do not declare `listChanged`"),
+                    Err(error) => {
+                        Check::of_error(step, &error).with_fix("Mend it, or do not declare `listChanged`")
+                    }
                 });
             }
             None => self.absent(step, "no list declares `listChanged`"),
@@ -155,7 +178,11 @@ impl<F: Fn(Check)> Walk<'_, F> {
             let mismatched = self.conversation.request_with(Method::Discover, &params, |all| {
                 all.insert(headers::METHOD, other.clone());
             });
-            self.expect_error("header mismatch", self.subject.in_time(mismatched).await, code::HEADER_MISMATCH);
+            self.expect_error(
+                "header mismatch",
+                self.subject.in_time(mismatched).await,
+                code::HEADER_MISMATCH,
+            );
         }
     }
 }

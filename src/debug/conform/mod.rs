@@ -56,7 +56,12 @@ fn absent(why: impl AsRef<str>) -> Check {
     Check::new(Status::Absent, HANDSHAKE, why)
 }
 
-async fn open_legacy(subject: &Subject, probe: &Probe, key: &Key, version: Version) -> Result<Conversation, Check> {
+async fn open_legacy(
+    subject: &Subject,
+    probe: &Probe,
+    key: &Key,
+    version: Version,
+) -> Result<Conversation, Check> {
     let error = match subject.in_time(probe.open(key, version)).await {
         Ok(conversation) if conversation.server().version == version => return Ok(conversation),
         Ok(other) => return Err(absent(format!("it offers {} instead", other.server().version.as_str()))),

@@ -26,5 +26,7 @@ pub fn table(checks: &[Check]) -> Vec<String> {
         check.map_or("", |check| if check.status == Status::Absent { "-" } else { check.status.as_str() })
     };
     let head = (!steps.is_empty()).then(|| line("", Version::ALL.map(Version::as_str)));
-    head.into_iter().chain(steps.iter().map(|&step| line(step, Version::ALL.map(|it| cell(step, it))))).collect()
+    head.into_iter()
+        .chain(steps.iter().map(|&step| line(step, Version::ALL.map(|it| cell(step, it)))))
+        .collect()
 }

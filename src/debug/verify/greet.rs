@@ -26,7 +26,8 @@ pub async fn each_key(
     findings: &Findings,
 ) -> Option<Conversation> {
     let (keys, states) = (credentials.keys(), credentials.states());
-    let mut tries = stream::iter(&keys).map(|key| try_key(subject, probe, key)).buffered(KEYS_AT_ONCE).enumerate();
+    let mut tries =
+        stream::iter(&keys).map(|key| try_key(subject, probe, key)).buffered(KEYS_AT_ONCE).enumerate();
     let (mut first, mut troubles) = (None, Vec::<(String, Check)>::new());
     while let Some((index, tried)) = tries.next().await {
         let label = match states.get(index).filter(|state| !state.name.is_empty()) {
@@ -36,7 +37,9 @@ pub async fn each_key(
         match tried {
             Ok(conversation) => {
                 let is_child = conversation.transport == Transport::Stdio;
-                findings.add(Check::ok("auth", if is_child { "the child starts" } else { "accepted" }).about(&label));
+                findings.add(
+                    Check::ok("auth", if is_child { "the child starts" } else { "accepted" }).about(&label),
+                );
                 first.get_or_insert(conversation);
             }
             Err(failure) if failure.step == "auth" => findings.add(failure.about(&label)),
@@ -69,7 +72,8 @@ pub async fn open(subject: &Subject, probe: &Probe, key: &Arc<Key>) -> Result<Co
         Err(error) => error,
     };
     let (transport, failure) = (subject.provider.transport, refusal(&error));
-    let is_turned_away = matches!(&error, CallError::Status { status, .. } if matches!(status.as_u16(), 400 | 404 | 405));
+    let is_turned_away =
+        matches!(&error, CallError::Status { status, .. } if matches!(status.as_u16(), 400 | 404 | 405));
     let may_be_silent = match transport {
         Transport::Sse => matches!(error, CallError::Timeout { .. }),
         Transport::StreamableHttp => is_turned_away,
@@ -78,7 +82,11 @@ pub async fn open(subject: &Subject, probe: &Probe, key: &Arc<Key>) -> Result<Co
     if may_be_silent && probe.withholds_endpoint(key, ENDPOINT_PATIENCE).await {
         let fix = "Turn off response buffering in any proxy before the server (nginx: proxy_buffering off). If it \
                    speaks streamable HTTP, remove `transport: sse`; else check the path in `url`";
-        return Err(Check::fail("endpoint", "the event stream never brought the `endpoint` event of HTTP+SSE", fix));
+        return Err(Check::fail(
+            "endpoint",
+            "the event stream never brought the `endpoint` event of HTTP+SSE",
+            fix,
+        ));
     }
     let is_pinned = subject.provider.protocol != Protocol::Auto;
     let fix = match (transport, &error) {
@@ -108,10 +116,15 @@ fn refusal(error: &CallError) -> Check {
     match error {
         CallError::NoKey(NoKey::AllResting { reason, .. }) => {
             let fix = match &**reason {
-                "HTTP 401" | "HTTP 403" => "Replace the key; check too the header's name and a `prefix` such as \"Bearer \"",
+                "HTTP 401" | "HTTP 403" => {
+                    "Replace the key; check too the header's name and a `prefix` such as \"Bearer \""
+                }
                 _ => "Check the key's quota and billing, or wait for its limit to pass",
             };
-            Check { category: Some(error.category().as_str()), ..Check::fail("auth", format!("refused with {reason}"), fix) }
+            Check {
+                category: Some(error.category().as_str()),
+                ..Check::fail("auth", format!("refused with {reason}"), fix)
+            }
         }
         _ => reach::failure(error),
     }

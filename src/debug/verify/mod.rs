@@ -27,7 +27,10 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub(super) async fn in_time<T>(&self, step: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
+    pub(super) async fn in_time<T>(
+        &self,
+        step: impl Future<Output = Result<T, CallError>>,
+    ) -> Result<T, CallError> {
         let late = CallError::Timeout { setting: "--timeout", after: self.timeout };
         tokio::time::timeout(self.timeout, step).await.unwrap_or(Err(late))
     }

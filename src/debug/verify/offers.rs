@@ -19,7 +19,8 @@ pub async fn lists(subject: &Subject, conversation: &Conversation, findings: &Fi
     let read = subject.in_time(conversation.lists()).await;
     let (listing, faults) = findings.require(read.map_err(|error| Check::of_error("lists", &error)))?;
     let [tools, prompts, resources, templates] = listing.lists.each_ref().map(Vec::len);
-    let counts = format!("tools: {tools}, prompts: {prompts}, resources: {resources}, templates: {templates}");
+    let counts =
+        format!("tools: {tools}, prompts: {prompts}, resources: {resources}, templates: {templates}");
     findings.add(match tools + prompts + resources + templates {
         0 => Check::warn("lists", counts, "Check the server's own settings, and what this key may see"),
         _ => Check::ok("lists", counts),
@@ -28,20 +29,29 @@ pub async fn lists(subject: &Subject, conversation: &Conversation, findings: &Fi
     let mut faults = Vec::from_iter(faults);
     faults.sort();
     let names = Vec::from_iter(faults.iter().map(|(_, name, _)| name.as_deref().unwrap_or_default()));
-    let told = faults.iter().zip(served(&subject.provider, &names)).filter_map(|((method, name, reason), served)| {
-        let is_tool = *method == Kind::Tools.method().as_str();
-        let (detail, fix) = match name {
-            Some(_) if is_tool && !served => return None,
-            Some(name) if is_tool => (format!("`{name}` is left out: {reason}"), "Mend it in the server, or add it to `deny`"),
-            Some(name) => (format!("`{name}` is left out: {reason}"), "Mend it in the server"),
-            None => (format!("not all of it is served: {reason}"), "Mend the server's answer to this method"),
-        };
-        Some(Check::fail("lists", detail, fix).about(method))
-    });
+    let told = faults.iter().zip(served(&subject.provider, &names)).filter_map(
+        |((method, name, reason), served)| {
+            let is_tool = *method == Kind::Tools.method().as_str();
+            let (detail, fix) = match name {
+                Some(_) if is_tool && !served => return None,
+                Some(name) if is_tool => {
+                    (format!("`{name}` is left out: {reason}"), "Mend it in the server, or add it to `deny`")
+                }
+                Some(name) => (format!("`{name}` is left out: {reason}"), "Mend it in the server"),
+                None => {
+                    (format!("not all of it is served: {reason}"), "Mend the server's answer to this method")
+                }
+            };
+            Some(Check::fail("lists", detail, fix).about(method))
+        },
+    );
     tell("lists", told.collect(), findings);
 
-    let offered = |name: &str| listing.items(Kind::Tools).iter().any(|tool| tool.key == name) || names.contains(&name);
-    for rule in subject.provider.tools.iter().flatten().filter(|rule| rule.enabled && !offered(&rule.upstream)) {
+    let offered =
+        |name: &str| listing.items(Kind::Tools).iter().any(|tool| tool.key == name) || names.contains(&name);
+    for rule in
+        subject.provider.tools.iter().flatten().filter(|rule| rule.enabled && !offered(&rule.upstream))
+    {
         let detail = format!("the config names the tool `{}`, which the server does not list", rule.upstream);
         let fix = match nearest(&listing, &rule.upstream) {
             Some(name) => format!("Correct its `upstream`; the nearest is `{name}`"),
@@ -57,7 +67,11 @@ fn served(provider: &Provider, upstream_names: &[&str]) -> impl Iterator<Item = 
 }
 
 fn nearest<'a>(listing: &'a Listing, wanted: &str) -> Option<&'a str> {
-    listing.items(Kind::Tools).iter().map(|tool| tool.key.as_str()).min_by_key(|name| strsim::levenshtein(name, wanted))
+    listing
+        .items(Kind::Tools)
+        .iter()
+        .map(|tool| tool.key.as_str())
+        .min_by_key(|name| strsim::levenshtein(name, wanted))
 }
 
 fn tell(step: &'static str, faults: Vec<Check>, findings: &Findings) {
@@ -74,7 +88,9 @@ pub async fn schemas(provider: &Provider, listing: &Listing, findings: &Findings
     let names = Vec::from_iter(tools.iter().map(|tool| tool.key.as_str()));
     let is_checked = |name| provider.tool(name).and_then(|rule| rule.validate).unwrap_or(provider.validate);
     let (mut compiled, mut faults) = (0, Vec::new());
-    for (tool, _) in tools.iter().zip(served(provider, &names)).filter(|(tool, served)| *served && is_checked(&tool.key)) {
+    for (tool, _) in
+        tools.iter().zip(served(provider, &names)).filter(|(tool, served)| *served && is_checked(&tool.key))
+    {
         let fix = "Mend its inputSchema in the server, or set `validate: false` for it. Until then its calls pass unchecked";
         match pipeline::schema_fault(&tool.definition).await {
             Some(reason) => faults.push(Check::fail("schemas", reason, fix).about(&tool.key)),
@@ -95,12 +111,18 @@ pub async fn call(
 ) -> Check {
     const STEP: &str = "tools/call";
     let Some(tool) = listing.items(Kind::Tools).iter().find(|tool| tool.key == *name) else {
-        let hint = nearest(listing, name).map(|name| format!("; the nearest is `{name}`")).unwrap_or_default();
-        return Check::fail(STEP, format!("the server lists no tool `{name}`"), format!("Give its upstream name{hint}"));
+        let hint =
+            nearest(listing, name).map(|name| format!("; the nearest is `{name}`")).unwrap_or_default();
+        return Check::fail(
+            STEP,
+            format!("the server lists no tool `{name}`"),
+            format!("Give its upstream name{hint}"),
+        );
     };
     let after = provider.tool(name).and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
     let reply = tokio::time::timeout(after, conversation.call(tool, arguments)).await;
-    let check = match reply.unwrap_or(Err(CallError::Timeout { setting: "timeout", after })).map(Answer::from) {
+    let check = match reply.unwrap_or(Err(CallError::Timeout { setting: "timeout", after })).map(Answer::from)
+    {
         Err(error) => Check::of_error(STEP, &error),
         Ok(answer) if answer.needs_input() => {
             Check::warn(STEP, "it asks a question", "Call it from an agent that can answer")
@@ -109,7 +131,11 @@ pub async fn call(
             let content = answer.result.array("content").unwrap_or_default();
             let text = content.iter().find_map(|block| json::text(block, "text")).unwrap_or("no text".into());
             match answer.is_error() {
-                true => Check::fail(STEP, text, "The tool itself reports this: check the arguments and the server's log"),
+                true => Check::fail(
+                    STEP,
+                    text,
+                    "The tool itself reports this: check the arguments and the server's log",
+                ),
                 false => Check::ok(STEP, text),
             }
         }

@@ -16,7 +16,8 @@ use crate::net;
 use crate::upstream::Probe;
 
 pub fn secrets(provider: &Arc<Provider>) -> Result<Arc<Credentials>, Check> {
-    let fix = "Mount the file or set the variable where umcp runs; relative paths start at the config's folder";
+    let fix =
+        "Mount the file or set the variable where umcp runs; relative paths start at the config's folder";
     Credentials::load(provider).map_err(|error| Check::fail("secrets", error.to_string(), fix))
 }
 
@@ -27,12 +28,15 @@ pub fn command(provider: &Provider, key: &Key) -> Result<Check, Check> {
     if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
         return fail(format!("the folder {} does not exist", folder.display()), "Create it, or change `cwd`");
     }
-    let own = key.env().find(|(name, _)| *name == "PATH").map(|(_, path)| OsString::from(path.expose_secret()));
+    let own =
+        key.env().find(|(name, _)| *name == "PATH").map(|(_, path)| OsString::from(path.expose_secret()));
     let path = own.or_else(|| std::env::var_os("PATH")).unwrap_or_else(|| "/bin:/usr/bin".into());
     let (places, looked): (Vec<PathBuf>, _) = match program.contains('/') {
         true => (vec![program.into()], "does not exist".into()),
         false => (
-            std::env::split_paths(&path).map(|it| folder.unwrap_or(Path::new("")).join(it).join(program)).collect(),
+            std::env::split_paths(&path)
+                .map(|it| folder.unwrap_or(Path::new("")).join(it).join(program))
+                .collect(),
             format!("is not in PATH ({})", path.display()),
         ),
     };
@@ -57,7 +61,9 @@ pub async fn network(probe: &Probe, findings: &Findings) -> Result<(), Check> {
     let (timings, connected) = client.try_connecting(target).await;
     let connected = connected.map_err(|error| failure(&error.into()));
     match &proxy {
-        Some(_) if connected.as_ref().is_err_and(|failure| failure.step == "proxy") => return connected.map(drop),
+        Some(_) if connected.as_ref().is_err_and(|failure| failure.step == "proxy") => {
+            return connected.map(drop);
+        }
         Some(proxy) => findings.add(Check::ok("proxy", format!("through {proxy}, which resolves the name"))),
         None => {
             findings.add(Check::ok("proxy", "none applies"));
