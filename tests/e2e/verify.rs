@@ -127,7 +127,8 @@ async fn a_server_that_does_not_speak_mcp_there_is_named() {
     assert_fails(alone(missing.provider()), "handshake", "404", "the path").await;
     assert_fails(alone(broken.provider()), "handshake", "502", "any proxy").await;
     let page = answering(|_| Reply::Http(Raw::ok("text/html", "<html>Sign in</html>")));
-    assert_fails(alone(page.provider()), "handshake", "BAD_ANSWER", "leads to an MCP server").await;
+    assert_fails(alone(page.provider()), "handshake", "is text/html, not MCP", "leads to an MCP server")
+        .await;
     let (legacy, future) = (Upstream::http(Legacy), Upstream::http(Legacy));
     future.set_greeting(json!({"protocolVersion": "2031-01-01"}));
     assert_fails(alone(future.provider()), "handshake", "2031-01-01", "MCP server").await;

@@ -198,6 +198,7 @@ impl Link {
         }
         let (status, sink, mut resume) =
             (response.status, caller.as_ref().map(|caller| &caller.sink), Resume::default());
+        let foreign = foreign_type(&response.headers);
         match self.read_answer(Reader::new(response, &self.home.env), id, sink, &mut resume).await {
             Ok(Some(outcome)) => Ok(outcome),
             Ok(None) | Err(CallError::Net(net::Error::Lost(_)))
@@ -205,9 +206,14 @@ impl Link {
             {
                 Box::pin(self.resume(id, sink, resume)).await
             }
-            Ok(None) => Err(CallError::Disconnected(format!(
-                "the upstream's answer ({status}) ended with no response"
-            ))),
+            Ok(None) => Err(match foreign {
+                Some(kind) => {
+                    CallError::Unreadable(format!("the upstream's answer ({status}) is {kind}, not MCP"))
+                }
+                None => CallError::Disconnected(format!(
+                    "the upstream's answer ({status}) ended with no response"
+                )),
+            }),
             Err(error) => Err(error),
         }
     }
@@ -303,6 +309,14 @@ pub fn says_lost(status: StatusCode, detail: &str) -> bool {
         Regex::new(&format!("(?i-u){lost}")).ok()
     });
     status == StatusCode::BAD_REQUEST && LOST.as_ref().is_some_and(|lost| lost.is_match(detail))
+}
+
+/// The content type, if it is neither of MCP's: that of a sign-in page, say.
+fn foreign_type(headers: &HeaderMap) -> Option<String> {
+    let kind: &str = headers.get(CONTENT_TYPE)?.to_str().ok()?.split(';').next()?.trim();
+    let is_mcp: bool =
+        ["application/json", "text/event-stream"].iter().any(|it| it.eq_ignore_ascii_case(kind));
+    (!is_mcp).then(|| redact::text(kind).chars().take(ERROR_DETAIL).collect())
 }
 
 /// Whether only a modern server would send this.

@@ -94,6 +94,7 @@ fn attributes(pairs: &[KeyValue]) -> Value {
     let plain = |pair: &KeyValue| match pair.value.clone().and_then(|value| value.value) {
         Some(any_value::Value::StringValue(text)) => json!(text),
         Some(any_value::Value::IntValue(number)) => json!(number),
+        Some(any_value::Value::BoolValue(flag)) => json!(flag),
         other => json!(format!("{other:?}")),
     };
     pairs.iter().map(|pair| (pair.key.clone(), plain(pair))).collect()
