@@ -7,12 +7,13 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use url::Url;
 
+use crate::call::CallError;
 use crate::config::Provider;
 use crate::net;
-use crate::telemetry::redact;
+use crate::telemetry::{Category, redact};
 use crate::wire::headers::{self, Mirrors};
 use crate::wire::message::{self, Parsed};
-use crate::wire::{Message, Object, RpcError, Version, body, code, encode, json, meta};
+use crate::wire::{Message, Method, Object, RpcError, Version, body, code, encode, json, meta};
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:8787/mcp";
 /// The largest answer, and the largest list of tools.
@@ -22,24 +23,45 @@ const MAX_ROUNDS: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0}; is umcp running there? --url or UMCP_URL names another address")]
+    #[error("NETWORK: {0}; is umcp running there? --url or UMCP_URL names another address")]
     Unreachable(net::Error),
-    #[error(transparent)]
+    #[error("NETWORK: {0}")]
     Net(net::Error),
-    #[error("the token holds a character that a header cannot carry")]
+    #[error("NO_CREDENTIAL: the token holds a character that a header cannot carry")]
     BadToken,
-    #[error("umcp wants a valid token (HTTP 401); give it with --token-file or UMCP_TOKEN")]
+    #[error("HTTP_STATUS: umcp wants a valid token (HTTP 401); give it with --token-file or UMCP_TOKEN")]
     Unauthorized,
-    #[error("{url} answered HTTP {status} with no MCP response; check the URL and its path")]
+    #[error("BAD_ANSWER: {url} answered HTTP {status} with no MCP response; check the URL and its path")]
     NotMcp { url: String, status: StatusCode },
-    #[error("the answer ended before its result; the call may have run")]
+    #[error("DISCONNECTED: the answer ended before its result; the call may have run")]
     Incomplete,
-    #[error("the answer is beyond the limits of 1 GiB, {MAX_PAGES} pages and {MAX_ROUNDS} rounds")]
+    #[error("TOO_LARGE: the answer is beyond the limits of 1 GiB, {MAX_PAGES} pages and {MAX_ROUNDS} rounds")]
     TooLarge,
-    #[error("the tool has a question, which only an agent can answer")]
+    #[error("UNANSWERED: the tool has a question, which only an agent can answer")]
     Question,
     #[error("{0}")]
     Rpc(RpcError),
+}
+
+impl Error {
+    /// Where to look, and what to try.
+    pub fn report(&self) -> (Category, &'static [&'static str]) {
+        match self {
+            Self::Unreachable(_) | Self::Net(_) | Self::Incomplete => {
+                (Category::Transport, &["Check that umcp runs at this address, and read its log"])
+            }
+            Self::BadToken | Self::Unauthorized => {
+                (Category::ClientUsage, &["Give the token that `server.auth.bearer` holds"])
+            }
+            Self::NotMcp { .. } => (Category::Protocol, &["Use the port and the path of `server.started`"]),
+            Self::TooLarge => (Category::Server, &["Ask for less"]),
+            Self::Question => (Category::ClientUsage, &["Call the tool from an agent that can answer"]),
+            Self::Rpc(error) => {
+                let error: CallError = CallError::Rpc { method: Method::CallTool, error: error.clone() };
+                (error.category(), error.suggestions())
+            }
+        }
+    }
 }
 
 impl From<net::Error> for Error {

@@ -160,11 +160,7 @@ impl CallError {
                 ClientUsage,
                 &["Call less often, or raise `rateLimit` or `maxConcurrent`"],
             ),
-            Self::Timeout { .. } => Report(
-                Timeout,
-                Transport,
-                &["Check that the provider responds", "Raise its `timeout` for slow tools"],
-            ),
+            Self::Timeout { setting, .. } => Report(Timeout, Transport, timeout_suggestions(setting)),
             Self::Unanswered(_) => {
                 Report(Invalid, ClientUsage, &["Use an agent that can answer the provider's questions"])
             }
@@ -197,6 +193,11 @@ impl CallError {
                 404 | 405 => {
                     Report(Unavailable, Protocol, &["Check the path in the provider's `url`", VERIFY])
                 }
+                407 => Report(
+                    Unavailable,
+                    Transport,
+                    &["Put the proxy's user and password in HTTP_PROXY, or the provider's host in NO_PROXY"],
+                ),
                 429 => {
                     Report(Unavailable, Server, &["Call less often, or set a `rateLimit` for the provider"])
                 }
@@ -230,6 +231,17 @@ impl CallError {
                 Report(Cancelled, ClientUsage, &["If this was not meant, raise the agent's timeout"])
             }
         }
+    }
+}
+
+/// Only a limit that the operator can change is worth raising.
+fn timeout_suggestions(setting: &str) -> &'static [&'static str] {
+    const RESPONDS: &str = "Check that the provider responds";
+    match setting {
+        "timeout" => &[RESPONDS, "Raise its `timeout` for slow tools"],
+        "maxTimeout" => &["Raise the provider's `maxTimeout` for tools that run this long"],
+        "--timeout" => &[RESPONDS, "Raise --timeout if it is only slow"],
+        _ => &[RESPONDS, VERIFY],
     }
 }
 

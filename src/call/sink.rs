@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::{CallError, budget};
+use super::{Answer, CallError, budget};
 use crate::telemetry::events::{CallRound, NotificationsDropped};
 use crate::telemetry::{CallContext, SpanHandle, Transport};
-use crate::wire::{Abilities, Object, RpcError, json};
+use crate::wire::{Abilities, Object, RpcError, encode, json};
 
 /// How many frames may wait for one stream of one agent.
 const BACKLOG: usize = 1024;
@@ -74,6 +74,9 @@ struct State {
     last_progress: Mutex<Option<Instant>>,
     open_questions: AtomicUsize,
     asked: AtomicBool,
+    /// Set only for a modern agent: the rounds of questions that came before this request.
+    earlier_rounds: OnceLock<usize>,
+    answers: AtomicUsize,
     fell_behind: AtomicBool,
     aborted: AtomicBool,
 }
@@ -167,6 +170,36 @@ impl Sink {
 
     pub fn call(&self) -> Option<&CallContext> {
         self.state.call.get().map(|(call, ..)| call)
+    }
+
+    /// Says that the agent is modern, and how many rounds of questions this request follows.
+    pub fn follows_rounds(&self, rounds: usize) {
+        let _ = self.state.earlier_rounds.set(rounds);
+    }
+
+    /// Logs a legacy agent's answer as a round. A modern agent's rounds are logged where they are gathered.
+    pub fn report_answer(&self, method: &str, answer: &Object) {
+        let round: usize = self.state.answers.fetch_add(1, Ordering::Relaxed) + 1;
+        if self.state.earlier_rounds.get().is_none() && CallRound::enabled() {
+            let one = |value: bytes::Bytes| Object::new().with("request", value);
+            let input: Object = Object::new().with("method", encode(method));
+            report_round(round, &one(input.to_bytes()), &one(answer.to_bytes()), self.call());
+        }
+    }
+
+    /// Between two modern peers a round's questions end one request, and its answers begin the next.
+    pub fn report_relayed_rounds(&self, params: &Object, answer: Option<&Answer>, call: &CallContext) {
+        if !CallRound::enabled() {
+            return;
+        }
+        let earlier: usize = self.state.earlier_rounds.get().copied().unwrap_or_default();
+        if let Some(answers) = params.object("inputResponses") {
+            report_round(earlier, &Object::new(), &answers, Some(call));
+        }
+        if let Some(answer) = answer.filter(|answer| answer.needs_input()) {
+            let inputs: Object = answer.result.object("inputRequests").unwrap_or_default();
+            report_round(earlier + 1, &inputs, &Object::new(), Some(call));
+        }
     }
 
     pub(super) fn origin(&self) -> Option<(&SpanHandle, Transport)> {

@@ -69,7 +69,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let result = match remote.in_time(call).await? {
         Err(Error::Rpc(error)) if error.code() == code::INVALID_PARAMS => {
             let hint = remote.in_time(hint(&client, &tool)).await.ok().flatten();
-            return Err(Failure::new(format_args!("{error}{}", hint.unwrap_or_default())));
+            return Err(Failure::from(Error::Rpc(error)).and(&hint.unwrap_or_default()));
         }
         result => result?,
     };

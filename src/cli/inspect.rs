@@ -89,12 +89,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 fn stream(mut source: Source, mut export: Option<Export>, prints: bool, script: bool) -> Result<(), Failure> {
     let mut out = BufWriter::with_capacity(64 * 1024, io::stdout().lock());
     let mut printed = if script { out.write_all(replay::HEAD.as_bytes()) } else { Ok(()) };
+    let mut calls: replay::Script = replay::Script::default();
     while printed.is_ok()
         && let Some(entry) = source.read()?
     {
         export.iter_mut().try_for_each(|export| export.write(&entry))?;
         if script {
-            printed = out.write_all(replay::lines(&entry).as_bytes());
+            printed = out.write_all(calls.lines(&entry).as_bytes());
         } else if prints {
             printed = writeln!(out, "{}", entry.line);
         }

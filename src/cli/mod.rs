@@ -166,7 +166,8 @@ pub fn run() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            CliFailed { message: &failure.to_string() }.emit();
+            let (category, suggestions) = failure.report.unzip();
+            CliFailed { message: &failure.to_string(), category, suggestions }.emit();
             ExitCode::FAILURE
         }
     }

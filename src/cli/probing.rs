@@ -162,5 +162,6 @@ async fn show<C: Command>(
 /// A check under `label`, with its fix on a line below.
 pub fn lines(label: &str, check: &Check) -> String {
     let fix = check.fix.as_ref().map(|fix| format!("\n{:10}fix: {fix}", "")).unwrap_or_default();
-    format!("  {:7} {label:10} {}{fix}", check.status.as_str(), check.detail)
+    let category: String = check.category.map(|category| format!(" [{category}]")).unwrap_or_default();
+    format!("  {:7} {label:10} {}{category}{fix}", check.status.as_str(), check.detail)
 }

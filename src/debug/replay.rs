@@ -1,5 +1,7 @@
 //! Turns the tool calls of a capture into a shell script of `umcp call` lines.
 
+use std::collections::VecDeque;
+
 use super::entry::Entry;
 use super::protocol;
 use crate::telemetry::redact::{REDACTED, printable};
@@ -12,22 +14,56 @@ pub const HEAD: &str = "#!/bin/sh\n\
 /// What redaction leaves where it has cut something.
 const CUTS: [&str; 4] = ["[truncated, ", " bytes nested too deeply]", "[a number of ", "[not Unicode]"];
 
-/// The lines for one event; none unless it is an agent's call or a gap in the capture.
-pub fn lines(entry: &Entry) -> String {
-    match entry.event() {
-        protocol::LOST => {
-            let count = entry.at(&["count"]).and_then(json::integer).unwrap_or_default();
-            format!("# {count} lines were lost about here, so calls may be missing.\n")
+/// How many of the latest calls are remembered, to know a retry by.
+const RECENT: usize = 64;
+
+/// An agent that has not read a tool's schema is refused for its `Mcp-Param-*` headers, and sends the call again.
+/// The tool ran once, so the script has one line for both.
+#[derive(Default)]
+pub struct Script {
+    /// The tool and the line of each.
+    recent: VecDeque<(String, String)>,
+    /// The tool of each refusal whose retry has not come yet.
+    refused: VecDeque<String>,
+}
+
+impl Script {
+    /// The lines for one event; none unless it is an agent's call or a gap in the capture.
+    pub fn lines(&mut self, entry: &Entry) -> String {
+        match entry.event() {
+            protocol::LOST => {
+                let count = entry.at(&["count"]).and_then(json::integer).unwrap_or_default();
+                format!("# {count} lines were lost about here, so calls may be missing.\n")
+            }
+            "mcp.message" if entry.text(&["direction"]) == "from_agent" => {
+                let message = entry.at(&["message"]).unwrap_or_default();
+                let messages: Vec<&[u8]> = json::elements(message).unwrap_or_else(|| vec![message]);
+                messages.into_iter().filter_map(call).filter_map(|call| self.unless_retry(call)).collect()
+            }
+            "tool_call_error" if entry.text(&["error"]).starts_with("HEADER_MISMATCH") => {
+                self.refused.truncate(RECENT - 1);
+                self.refused.push_front(entry.text(&["tool"]).into());
+                String::new()
+            }
+            _ => String::new(),
         }
-        "mcp.message" if entry.text(&["direction"]) == "from_agent" => {
-            let message = entry.at(&["message"]).unwrap_or_default();
-            json::elements(message).unwrap_or_else(|| vec![message]).into_iter().filter_map(call).collect()
+    }
+
+    fn unless_retry(&mut self, call: (String, String)) -> Option<String> {
+        if let Some(at) = self.refused.iter().position(|tool| *tool == call.0)
+            && self.recent.contains(&call)
+        {
+            self.refused.remove(at);
+            return None;
         }
-        _ => String::new(),
+        self.recent.truncate(RECENT - 1);
+        self.recent.push_front(call.clone());
+        Some(call.1)
     }
 }
 
-fn call(message: &[u8]) -> Option<String> {
+/// The tool's name and the line.
+fn call(message: &[u8]) -> Option<(String, String)> {
     json::text(message, "method").filter(|method| method == "tools/call")?;
     json::member(message, "id")?;
     let params = json::member(message, "params")?;
@@ -50,10 +86,11 @@ fn call(message: &[u8]) -> Option<String> {
     let end_of_flags = if tool.starts_with('-') { "-- " } else { "" };
     let command =
         format!("umcp call {end_of_flags}{} {}\n", quote(&printable(&tool)), quote(&visible(&arguments)));
-    Some(match fault {
+    let line: String = match fault {
         Some(fault) => format!("# Not replayed, since {fault}:\n# {command}"),
         None => command,
-    })
+    };
+    Some((tool.into_owned(), line))
 }
 
 /// The same JSON value on one line, with nothing in it that a terminal would obey or hide.
@@ -86,7 +123,7 @@ mod tests {
         let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
         let event =
             json!({"event": "mcp.message", "context": {"direction": "from_agent", "message": message}});
-        lines(&Entry::parse(event.to_string().as_bytes()).unwrap())
+        Script::default().lines(&Entry::parse(event.to_string().as_bytes()).unwrap())
     }
 
     #[test]

@@ -120,7 +120,16 @@ impl Drop for Exchange<'_> {
 }
 
 fn shown<'a>(name: &HeaderName, value: &'a HeaderValue) -> Cow<'a, str> {
-    if value.is_sensitive() { redact::REDACTED.into() } else { redact::header(name.as_str(), value) }
+    // Base64 would carry a secret past every search for it.
+    let wraps_a_secret = || {
+        value.as_bytes().starts_with(b"=?")
+            && crate::wire::headers::decode(value).is_some_and(|text| redact::text(&text) != text)
+    };
+    if value.is_sensitive() || wraps_a_secret() {
+        redact::REDACTED.into()
+    } else {
+        redact::header(name.as_str(), value)
+    }
 }
 
 /// One entry for each name, with repeated headers joined.

@@ -92,11 +92,13 @@ impl Server {
                     return request.refuse(&error, StatusCode::SERVICE_UNAVAILABLE);
                 }
                 let mut bound_to = None;
-                if let Some(State::Upstream(key, state)) = state {
+                if let Some(State::Upstream(key, state, rounds)) = state {
+                    adapter.rounds = rounds;
                     request.params.set("requestState", state.get().to_owned());
                     bound_to = Some(key.into());
                 }
                 let (sink, frames) = Sink::new(agent.capabilities.abilities);
+                sink.follows_rounds(adapter.rounds);
                 let (id, params, meta) = (
                     request.id.clone(),
                     std::mem::take(&mut request.params),

@@ -81,8 +81,8 @@ pub fn mismatch(header: &str) -> RpcError {
 pub enum State {
     /// A legacy upstream's call is waiting under this number.
     Parked(u64),
-    /// A modern upstream's own state, and the key that made it.
-    Upstream(u64, Box<serde_json::value::RawValue>),
+    /// A modern upstream's own state, after the key that made it and before the number of its round.
+    Upstream(u64, Box<serde_json::value::RawValue>, usize),
 }
 
 pub struct Adapter {
@@ -93,7 +93,8 @@ pub struct Adapter {
     arguments: Option<Bytes>,
     questions: Vec<Question>,
     gathering: Option<Pin<Box<Sleep>>>,
-    rounds: usize,
+    /// How many rounds of questions came before this request.
+    pub rounds: usize,
 }
 
 impl Adapter {
@@ -108,7 +109,7 @@ impl Adapter {
             arguments,
             questions: Vec::new(),
             gathering: None,
-            rounds: 0,
+            rounds: params.get("inputResponses").is_some().into(),
         }
     }
 
@@ -204,7 +205,10 @@ impl Adapter {
             && let (Some(key), Some(state)) = (answer.key, answer.result.get("requestState"))
             && let Some(state) = serde_json::from_slice(state).ok().filter(|_| answer.needs_input())
         {
-            answer.result.set("requestState", self.seal(asked.method, &State::Upstream(key.get(), state)));
+            answer.result.set(
+                "requestState",
+                self.seal(asked.method, &State::Upstream(key.get(), state, self.rounds + 1)),
+            );
         }
         let error = match asked.outcome(reply) {
             Ok(mut result) => {

@@ -184,6 +184,7 @@ impl Link {
         let sink = self.sink_for(addressee).ok_or_else(|| RpcError::new(code::INTERNAL_ERROR, why))?;
         self.inbox.knows_roots.fetch_or(method == "roots/list", Ordering::Relaxed);
         let mut answer = sink.ask(self.provider_id(), method, params, self.home.env.question_timeout).await?;
+        sink.report_answer(method, &answer);
         answer.edit("_meta", super::tasks::restore_related_task);
         Ok(answer)
     }

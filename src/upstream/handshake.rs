@@ -134,7 +134,10 @@ impl Handshake<'_> {
         self.home.step("falling back to HTTP+SSE", Some(&error.to_string()));
         match timeout(SSE_GUESS_TIMEOUT, self.connect(config::Transport::Sse)).await {
             Ok(Ok(owned)) => self.initialize(&owned.0).await.map(|server| (owned, server)),
-            Ok(Err(refused @ CallError::Refused(_))) => Err(refused),
+            // These say more than the status of a request that the server was never meant to take.
+            Ok(Err(telling @ (CallError::Refused(_) | CallError::Net(crate::net::Error::Url(_))))) => {
+                Err(telling)
+            }
             Ok(Err(_)) | Err(_) => Err(error),
         }
     }

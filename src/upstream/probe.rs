@@ -18,6 +18,7 @@ use crate::catalog::{Item, Listing, ServerInfo};
 use crate::config::{self, Protocol, Transport};
 use crate::credentials::{Credentials, Key, Pick};
 use crate::net;
+use crate::telemetry::redact;
 use crate::wire::{Abilities, Method, Object, Version, encode};
 
 pub struct Probe(Arc<Home>);
@@ -111,6 +112,7 @@ impl Conversation {
         self.request_with(Method::CallTool, &params, |headers| {
             if self.session.link.is_modern() {
                 tool.mirrors.apply(arguments, headers);
+                tool.mirrors.conceal(headers, redact::is_secret_name);
             }
         })
         .await

@@ -10,7 +10,7 @@ use super::link::Session;
 use super::{Provider, legacy, modern, subscriptions, tasks};
 use crate::call::{self, Answer, Call, CallError, Reply, Request};
 use crate::credentials::{Key, NoKey};
-use crate::telemetry::{ClientInfo, Transport};
+use crate::telemetry::{ClientInfo, Transport, redact};
 use crate::wire::{Method, Object, Writer, code, message, meta};
 
 /// How often one call opens a new session because the upstream refused the one it had.
@@ -56,6 +56,9 @@ impl Provider {
             params.to_mut().remove("task");
         }
         let mut reply = send(session, request, &params).await;
+        if same_era && session.link.is_modern() {
+            request.sink.report_relayed_rounds(&params, reply.as_ref().ok(), &request.context);
+        }
         if !same_era {
             reply = match reply {
                 Ok(answer) if session.link.is_modern() && answer.needs_input() => {
@@ -123,6 +126,7 @@ pub async fn send(session: &Session, request: &Request, params: &Object) -> Repl
             set_modern_headers(method, params, &mut headers);
             headers.extend(request.mirrored.iter().cloned());
             request.target.mirrors.apply(request.arguments(), &mut headers);
+            request.target.mirrors.conceal(&mut headers, redact::is_secret_name);
         }
     }
     let party = request.agent.session.as_ref().map_or(Party::Call(id), |own| Party::Session(own.serial));

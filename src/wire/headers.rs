@@ -127,6 +127,13 @@ impl Mirrors {
         }
     }
 
+    /// Marks as sensitive the headers whose argument stands under a name that `is_secret`.
+    pub fn conceal(&self, headers: &mut HeaderMap, is_secret: fn(&str) -> bool) {
+        for (name, _) in self.0.iter().filter(|(_, path)| path.iter().any(|key| is_secret(key))) {
+            headers.get_mut(name).into_iter().for_each(|value| value.set_sensitive(true));
+        }
+    }
+
     /// The first header that is missing, malformed or unlike its argument.
     pub fn mismatch<'a>(&'a self, arguments: &'a [u8], headers: &HeaderMap) -> Option<&'a HeaderName> {
         let agrees = |name: &HeaderName, value: Option<&[u8]>| match (value, sole(headers, name)) {

@@ -246,3 +246,23 @@ async fn a_capture_reopens_and_its_script_repeats_the_calls_that_it_can() {
     run.write("capture", "{}\n");
     assert_contains(&failure(&run, &["--open", path]).await, "neither a capture");
 }
+
+#[tokio::test]
+async fn a_call_that_was_sent_again_for_its_headers_is_one_line_of_the_script() {
+    let (upstream, run) = (Upstream::http(Modern), Folder::new());
+    let schema =
+        json!({"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": "Text"}}});
+    upstream.set_list("tools", json!([{"name": "echo", "inputSchema": schema}]));
+    let mut umcp = serve(config([("a", upstream.provider())]), &run).await;
+    let mut recorder = in_folder(Launch::bare(), &run).spawn(&["inspect", "--script"]);
+    umcp.wait_for_event("inspect.joined", json!({})).await;
+    for _ in 0..2 {
+        Launch::bare().run(&["call", "t_a_echo", r#"{"text":"hi"}"#, "--url", &umcp.url()]).await;
+    }
+    umcp.stop().await;
+    let mut lines = 0;
+    while let Some(line) = recorder.read_stdout().await {
+        lines += usize::from(line.starts_with("umcp call"));
+    }
+    assert_eq!((lines, upstream.runs("echo"), umcp.events("tool_call_start", json!({})).len()), (2, 2, 4));
+}

@@ -8,6 +8,7 @@ mod credentials_network;
 mod credentials_oauth;
 mod credentials_pools;
 mod debug;
+mod debug_log;
 mod eras;
 mod events;
 mod guards;

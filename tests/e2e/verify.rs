@@ -1,5 +1,6 @@
 //! `umcp verify` names the step, the cause and the fix for a broken provider.
 
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -31,6 +32,7 @@ async fn assert_fails(launch: Launch, step: &str, cause: &str, fix: &str) -> Vec
     );
     assert_contains(failures[0]["detail"].as_str().unwrap(), cause);
     assert_contains(failures[0]["fix"].as_str().unwrap(), fix);
+    assert!(failures[0]["category"].is_string(), "{}", output.stdout);
     checks
 }
 
@@ -206,4 +208,33 @@ async fn only_the_named_providers_are_probed_and_a_call_needs_exactly_one() {
         assert!(output.code == 1 && output.stderr.contains(cause), "{output:?}");
     }
     assert!(a.all_seen().is_empty() && b.runs("echo") == 0);
+}
+
+#[tokio::test]
+async fn a_cause_that_hides_behind_another_error_is_named() {
+    let elsewhere = Upstream::sse();
+    let endpoint = format!("event: endpoint\ndata: {}\n\n", elsewhere.url());
+    let foreign = answering(move |seen| match seen.method == "GET" {
+        true => Reply::Http(Raw::ok("text/event-stream", endpoint.clone())),
+        false => Reply::status(405),
+    });
+    assert_fails(alone(foreign.provider()), "handshake", "is not on the origin", "relative `endpoint`").await;
+    assert!(elsewhere.all_seen().is_empty());
+
+    let stray = r#"{"jsonrpc": "2.0", "id": 999, "result": {}}"#;
+    let confused = answering(move |_| Reply::Http(Raw::ok("application/json", stray)));
+    assert_fails(alone(confused.provider()), "handshake", "another id", "MCP server").await;
+    let proxy = answering(|_| Reply::status(407));
+    assert_fails(alone(proxy.provider()), "handshake", "407", "HTTP_PROXY").await;
+
+    let (guarded, slow) = (Upstream::http(Legacy), Upstream::http(Legacy));
+    let _authority = Authority::guarding(&guarded);
+    assert_fails(alone(guarded.provider()), "auth", "it offers OAuth", "`oauth`").await;
+    slow.on("tools/list", async |_| Reply::Hang);
+    assert_fails(alone(slow.provider()).arg("--timeout=2s"), "lists", "TIMEOUT", "Raise --timeout").await;
+
+    let folder = Folder::new();
+    folder.write("script", "#!/no/such/interpreter\n");
+    std::fs::set_permissions(folder.path("script"), PermissionsExt::from_mode(0o755)).unwrap();
+    assert_fails(alone(json!({"command": folder.path("script")})), "command", "interpreter", "Install").await;
 }

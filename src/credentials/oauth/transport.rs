@@ -67,6 +67,7 @@ impl Transport {
         let started = Instant::now();
         let url = Url::parse(&request.uri().to_string())?;
         let method = request.method().clone();
+        let _sent = hold_proofs(&request);
         let sent = shown(request.headers(), request.body());
         let result = tokio::time::timeout(TIMEOUT, self.send(&url, request)).await;
         let result = result.unwrap_or_else(|_| Err(format!("no answer in {} s", TIMEOUT.as_secs()).into()));
@@ -149,6 +150,15 @@ impl OAuthHttpClient for Transport {
             Ok(response.map(|body| mended_response(&body).unwrap_or(body)))
         })
     }
+}
+
+/// Holds what a request proves itself with, in the shape in which it is sent: a refusal may quote it.
+fn hold_proofs(request: &Request<Vec<u8>>) -> redact::Held {
+    let header: Option<&str> = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+    let basic = header.and_then(|it| it.strip_prefix("Basic ")).map(Into::into);
+    let form = url::form_urlencoded::parse(request.body());
+    let proofs = form.filter(|(name, _)| matches!(&**name, "client_assertion" | "code_verifier"));
+    redact::hold_all(proofs.map(|(_, value)| value).chain(basic))
 }
 
 fn content_type(headers: &HeaderMap) -> &str {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::call::CallError;
-use crate::telemetry::redact;
+use crate::telemetry::{Category, redact};
 
 /// How many characters of a detail are kept; an upstream chooses some of them.
 const MAX_DETAIL: usize = 1000;
@@ -55,7 +55,17 @@ impl Check {
     }
 
     pub fn fail(step: &'static str, detail: impl AsRef<str>, fix: impl AsRef<str>) -> Self {
-        Self::new(Status::Fail, step, detail).with_fix(fix)
+        let category: Category = match step {
+            "secrets" | "command" => Category::ClientUsage,
+            "endpoint" => Category::Transport,
+            "tools/call" => Category::Server,
+            _ => Category::Protocol,
+        };
+        Self::new(Status::Fail, step, detail).with_fix(fix).under(category)
+    }
+
+    pub fn under(self, category: Category) -> Self {
+        Self { category: Some(category.as_str()), ..self }
     }
 
     /// With the error's own suggestions, less the one to run this very command.
@@ -63,7 +73,7 @@ impl Check {
         let others = error.suggestions().iter().filter(|it| !it.contains("`umcp verify`"));
         let fix = others.copied().collect::<Vec<_>>().join(". ");
         let fix = if fix.is_empty() { "Run again with --debug to see each request" } else { &fix };
-        Self { category: Some(error.category().as_str()), ..Self::fail(step, error.to_string(), fix) }
+        Self::fail(step, error.to_string(), fix).under(error.category())
     }
 
     pub fn with_fix(self, fix: impl AsRef<str>) -> Self {

@@ -96,6 +96,12 @@ pub async fn open(subject: &Subject, probe: &Probe, key: &Arc<Key>) -> Result<Co
         (_, CallError::Rpc { .. } | CallError::Status { .. }) if is_pinned && failure.step == "handshake" => {
             "Remove the provider's `protocol`, so that umcp finds its era, and check its `url` or `command`"
         }
+        (_, CallError::Status { .. }) if failure.step == "auth" && subject.provider.headers.is_empty() => {
+            "Give it credentials: the provider's `headers` or `oauth`, or with a URL, --token-file"
+        }
+        (_, CallError::Net(net::Error::Url(_))) => {
+            "Credentials go only to the origin of `url`: use the server's own name there, or have it send a relative `endpoint`"
+        }
         (Transport::Stdio, CallError::Timeout { .. }) => {
             "Run the command by hand: it must speak MCP on stdin and stdout, and may need an argument such as `stdio`"
         }
@@ -121,10 +127,7 @@ fn refusal(error: &CallError) -> Check {
                 }
                 _ => "Check the key's quota and billing, or wait for its limit to pass",
             };
-            Check {
-                category: Some(error.category().as_str()),
-                ..Check::fail("auth", format!("refused with {reason}"), fix)
-            }
+            Check::fail("auth", format!("refused with {reason}"), fix).under(error.category())
         }
         _ => reach::failure(error),
     }

@@ -9,6 +9,7 @@ use crate::catalog::naming::Names;
 use crate::catalog::{Kind, Listing};
 use crate::config::Provider;
 use crate::pipeline;
+use crate::telemetry::Category;
 use crate::upstream::Conversation;
 use crate::wire::json;
 
@@ -57,7 +58,7 @@ pub async fn lists(subject: &Subject, conversation: &Conversation, findings: &Fi
             Some(name) => format!("Correct its `upstream`; the nearest is `{name}`"),
             None => "Remove it from `tools`".into(),
         };
-        findings.add(Check::fail("lists", detail, fix));
+        findings.add(Check::fail("lists", detail, fix).under(Category::ClientUsage));
     }
     Some(listing)
 }
@@ -117,7 +118,8 @@ pub async fn call(
             STEP,
             format!("the server lists no tool `{name}`"),
             format!("Give its upstream name{hint}"),
-        );
+        )
+        .under(Category::ClientUsage);
     };
     let after = provider.tool(name).and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
     let reply = tokio::time::timeout(after, conversation.call(tool, arguments)).await;

@@ -35,6 +35,10 @@ const HELP: [(&str, &str); 16] = [
 
 impl App {
     pub fn press(&mut self, key: KeyEvent) {
+        // Over a slow link Esc and the next key arrive together, which is how a terminal spells Alt.
+        if key.modifiers.contains(KeyModifiers::ALT) && matches!(key.code, Char(_)) && self.prompt.is_none() {
+            self.press(Esc.into());
+        }
         let (control, capture) = (key.modifiers.contains(KeyModifiers::CONTROL), self.link.capture.clone());
         self.notice = None;
         match (key.code, control, self.prompt.take()) {

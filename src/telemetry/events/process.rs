@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use crate::telemetry::Category;
+
 events! {
     /// The MCP endpoint is listening.
     HttpServerStarted<'a>: Info, "server.started", "umcp started with streamable-http transport" {
@@ -50,9 +52,11 @@ events! {
         status: &'a str,
     }
 
-    /// The command is about to exit with a failure.
+    /// The command is about to exit with a failure. A failed request to a running umcp has a category and suggestions.
     CliFailed<'a>: Error, "cli.failed", "umcp command failed" {
         message: &'a str,
+        category: Option<Category>,
+        suggestions: Option<&'a [&'a str]>,
     }
 
     /// A bug in umcp. `RUST_BACKTRACE=1` adds the backtrace.

@@ -52,6 +52,13 @@ pub fn body(content_type: &str, bytes: &[u8]) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
+/// Like [`payload`], for the JSON of a refusal, whose `code` names an error.
+pub(super) fn refusal(raw_json: &[u8]) -> String {
+    let mut out: Vec<u8> = Vec::new();
+    write(raw_json, Limits { oauth: false, ..BODY }, &mut out);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
 /// Shows the data of each event.
 fn write_events(stream: &str, out: &mut Vec<u8>) {
     let stream = stream.replace("\r\n", "\n").replace('\r', "\n");

@@ -4,6 +4,7 @@
 mod held;
 mod json;
 mod names;
+mod refusal;
 mod scrub;
 mod search;
 mod spellings;
@@ -14,6 +15,7 @@ mod text;
 pub use held::{Held, hold, hold_all};
 pub use json::{arguments, body, payload};
 pub use names::is_secret_name;
+pub use refusal::error_body;
 pub use scrub::{scrub_json, scrub_str};
 pub use text::{header, mask, printable, text, url};
 

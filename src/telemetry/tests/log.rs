@@ -46,8 +46,18 @@ fn an_event_is_one_json_line_with_camel_case_context() {
 fn no_part_of_a_secret_is_logged_even_where_a_string_is_cut() {
     in_child(|| {
         let _held = redact::hold(SECRET);
-        CliFailed { message: &format!("{}{SECRET}{}", "é".repeat(MAX_TEXT / 2 - 5), "x".repeat(99)) }.emit();
-        CliFailed { message: "cannot reach https://user:hunter2@example.com/" }.emit();
+        CliFailed {
+            message: &format!("{}{SECRET}{}", "é".repeat(MAX_TEXT / 2 - 5), "x".repeat(99)),
+            category: None,
+            suggestions: None,
+        }
+        .emit();
+        CliFailed {
+            message: "cannot reach https://user:hunter2@example.com/",
+            category: None,
+            suggestions: None,
+        }
+        .emit();
         let args = format!("{{\n\"q\": \"{SECRET}\u{9b}\u{7f}\", \"api_key\": \"hunter2\"}}");
         ToolCallStart { tool: SECRET, args: Some(Arguments(args.as_bytes())) }.emit();
         tracing::warn!(target: "library", password = "hunter2", "refused {SECRET}");
@@ -107,7 +117,7 @@ const FLOOD: usize = 4000;
 /// Logs more than the pipe and the writer can hold.
 fn flood() {
     let message = &"x".repeat(8000);
-    (0..FLOOD).for_each(|_| CliFailed { message }.emit());
+    (0..FLOOD).for_each(|_| CliFailed { message, category: None, suggestions: None }.emit());
     assert!(sample(LOGS_DROPPED).unwrap() > 0.0);
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use regex::Regex;
 use tokio::time::{sleep, timeout};
@@ -137,8 +137,16 @@ impl Link {
             self.lose_session();
             return CallError::SessionLost.into();
         }
-        let words: Vec<_> = redact::text(&detail).split_whitespace().map(String::from).collect();
-        let detail = words.join(" ").chars().take(ERROR_DETAIL).collect();
+        let header = |name| response.headers.get(name).and_then(|it| it.to_str().ok()).unwrap_or_default();
+        let said: String = match rpc {
+            Some(_) => redact::text(&detail).into_owned(),
+            None => redact::error_body(header(CONTENT_TYPE), &text),
+        };
+        let mut detail: String =
+            Vec::from_iter(said.split_whitespace()).join(" ").chars().take(ERROR_DETAIL).collect();
+        if status == StatusCode::UNAUTHORIZED && header(WWW_AUTHENTICATE).contains("resource_metadata=") {
+            detail = format!("{detail} (it offers OAuth)").trim_start().into();
+        }
         Box::new(Rejection { error: CallError::Status { status, detail }, rpc })
     }
 
@@ -244,7 +252,14 @@ impl Link {
                         reader.finish();
                         return Ok(Some(outcome));
                     }
-                    Ok(message) => Box::pin(self.deliver(message, sink.map(|sink| (id, sink)))).await,
+                    Ok(message) => {
+                        if matches!(message, Message::Response { .. }) && !reader.is_events() {
+                            unreadable = Some(CallError::Unreadable(
+                                "the response has another id than the request".into(),
+                            ));
+                        }
+                        Box::pin(self.deliver(message, sink.map(|sink| (id, sink)))).await;
+                    }
                     Err(malformed) => {
                         let error = CallError::Unreadable(malformed.error.message().into());
                         if malformed.id.is_some_and(|theirs| own_id(&theirs) == Some(id)) {

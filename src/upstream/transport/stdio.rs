@@ -66,6 +66,10 @@ fn why_not(command: &Command, error: &io::Error) -> String {
     if let Some(folder) = command.get_current_dir().filter(|folder| !folder.is_dir()) {
         return format!("the folder {} (cwd) does not exist", folder.display());
     }
+    let file = std::path::Path::new(command.get_program());
+    if error.kind() == io::ErrorKind::NotFound && file.is_absolute() && file.is_file() {
+        return format!("`{program}` exists, but not the interpreter in its #! line, or its dynamic loader");
+    }
     if error.kind() != io::ErrorKind::NotFound || program.to_string().contains('/') {
         return format!("cannot run `{program}`: {error}");
     }

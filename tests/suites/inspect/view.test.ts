@@ -34,6 +34,8 @@ test("the first screen shows providers, keys and calls, and calls a tool behind 
   await view.press("Escape", "Providers and tools");
   await view.press("Tab j j", /Authorization: \w\w\*\*\*\w\w ready/);
   await view.press("?", "Ctrl+D Ctrl+L F12", "Quit");
+  await view.press("M-/", "Search", without("Ctrl\\+L"));
+  await view.press("Enter ?", "Ctrl+D Ctrl+L F12");
   await view.press("q q", "restored, exit 0", without("Providers"));
 });
 
