@@ -172,7 +172,7 @@ impl Handshake<'_> {
 
     async fn discover(&self, link: &Arc<Link>) -> Result<ServerInfo, CallError> {
         self.home.step("sending server/discover", None);
-        let result = match link.request(Method::Discover, &Object::new()).await {
+        let result = match greet(link, Method::Discover, &Object::new()).await {
             // A server that names our version among those it supports gets a second try.
             Err(CallError::Rpc { error, .. })
                 if error.code() == code::UNSUPPORTED_VERSION && offers_modern(&error.data(), "supported") =>
@@ -195,7 +195,7 @@ impl Handshake<'_> {
         let params = Object::of(&json!({ "protocolVersion": self.client.version.as_str() }))
             .with("capabilities", self.client.capabilities.text.clone())
             .with("clientInfo", self.client.info.clone().unwrap_or(meta::IDENTITY.into()));
-        let result = link.request(Method::Initialize, &params).await?;
+        let result = greet(link, Method::Initialize, &params).await?;
         let named = result.text("protocolVersion").unwrap_or_default();
         let Some(version) = Version::parse(&*named).filter(|version| !version.is_modern()) else {
             return Err(CallError::Unreadable(format!(
@@ -205,6 +205,14 @@ impl Handshake<'_> {
         let _ = link.version.set(version);
         link.tell(message::notification("notifications/initialized", &Object::new())).await?;
         Ok(ServerInfo::new(version, &result))
+    }
+}
+
+/// A child may end before it is given its first request. It had no session to lose, and its last words say why.
+async fn greet(link: &Arc<Link>, method: Method, params: &Object) -> Result<Object, CallError> {
+    match link.request(method, params).await {
+        Err(CallError::SessionLost) if link.home.is_stdio() => Err(link.ending.wait().await.clone()),
+        result => result,
     }
 }
 

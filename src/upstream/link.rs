@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, SetOnce, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -54,6 +54,8 @@ pub struct Link {
     pub closed: CancellationToken,
     /// Cancelled when no open request can be answered any more, which closes the link too.
     pub failed: CancellationToken,
+    /// Why the link failed. For a child it is always set, a moment after `closed`.
+    pub ending: SetOnce<CallError>,
     errands: TaskTracker,
     last_id: AtomicU64,
     /// Makes shutdown wait for a session whose last holder has yet to let go, and so to close it.
@@ -71,6 +73,7 @@ impl Link {
             inbox: Inbox::default(),
             closed: failed.child_token(),
             failed,
+            ending: SetOnce::new(),
             errands: TaskTracker::new(),
             last_id: AtomicU64::new(0),
             _open: home.env.closing.token(),
@@ -131,6 +134,7 @@ impl Link {
     /// The one stream of the link has ended: requests on it fail with `error`.
     pub fn fail(&self, error: CallError) {
         self.failed.cancel();
+        let _ = self.ending.set(error.clone());
         self.inbox.fail_all(error);
     }
 
