@@ -1,5 +1,7 @@
 //! Checks what a provider lists, and makes the one call that was asked for.
 
+use std::collections::HashMap;
+
 use bytes::Bytes;
 
 use super::Subject;
@@ -7,7 +9,7 @@ use super::check::{Check, Findings};
 use crate::call::{Answer, CallError};
 use crate::catalog::naming::Names;
 use crate::catalog::{Kind, Listing};
-use crate::config::Provider;
+use crate::config::{Provider, ToolRule};
 use crate::pipeline;
 use crate::telemetry::Category;
 use crate::upstream::Conversation;
@@ -87,7 +89,8 @@ fn tell(step: &'static str, faults: Vec<Check>, findings: &Findings) {
 pub async fn schemas(provider: &Provider, listing: &Listing, findings: &Findings) {
     let tools = listing.items(Kind::Tools);
     let names = Vec::from_iter(tools.iter().map(|tool| tool.key.as_str()));
-    let is_checked = |name| provider.tool(name).and_then(|rule| rule.validate).unwrap_or(provider.validate);
+    let rules: HashMap<&str, &ToolRule> = provider.tool_rules();
+    let is_checked = |name: &str| rules.get(name).and_then(|rule| rule.validate).unwrap_or(provider.validate);
     let (mut compiled, mut faults) = (0, Vec::new());
     for (tool, _) in
         tools.iter().zip(served(provider, &names)).filter(|(tool, served)| *served && is_checked(&tool.key))
@@ -121,7 +124,8 @@ pub async fn call(
         )
         .under(Category::ClientUsage);
     };
-    let after = provider.tool(name).and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
+    let after =
+        provider.tool_rules().get(name.as_str()).and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
     let reply = tokio::time::timeout(after, conversation.call(tool, arguments)).await;
     let check = match reply.unwrap_or(Err(CallError::Timeout { setting: "timeout", after })).map(Answer::from)
     {
