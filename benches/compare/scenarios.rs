@@ -220,6 +220,12 @@ async fn commands(machine: &Machine, plan: &Plan, providers: usize) -> Result<Fi
     let (_upstream, umcp) = sidecar(machine, Setup { tools: TOOLS, ..SMALL }, providers).await?;
     let url = format!("http://{}/mcp", umcp.address.context("no address")?);
     let (tool, arguments) = (umcp::prefix(0) + &payload::tool_name(0), script::arguments(0) + "}");
+    // The mock lists a prompt and a resource that it does not serve, for which `conform` fails it.
+    let demo = serde_json::json!({ "name": "demo", "command": machine.umcp, "args": ["demo", "--transport", "stdio"] });
+    let demo = serde_json::json!({ "categories": { "bench": { "providers": [demo] } } });
+    fs::write(umcp.process.home.path().join("demo.json"), demo.to_string())?;
+    let verified = format!("{providers} of {providers} passed");
+    let conforms = format!("ok      {}", Era::Modern.version());
     // Each with something that its output must hold.
     let commands: [(&[&str], &str); 9] = [
         (&["--version"], "umcp"),
@@ -229,8 +235,8 @@ async fn commands(machine: &Machine, plan: &Plan, providers: usize) -> Result<Fi
         (&["tools", "--url", &url], &tool),
         (&["call", &tool, &arguments, "--url", &url, "--json"], "page"),
         (&["lock", "--config", CONFIG], "umcp.lock"),
-        (&["verify", "--config", CONFIG], "up0"),
-        (&["conform", "--config", CONFIG], Era::Modern.version()),
+        (&["verify", "--config", CONFIG], &verified),
+        (&["conform", "--config", "demo.json"], &conforms),
     ];
     let mut figures = Vec::new();
     for (words, expected) in commands {
