@@ -74,8 +74,15 @@ struct State {
     failures: u32,
     logged: Option<NoKey>,
     challenge: Option<String>,
+    refused_at: Option<Instant>,
     /// When the stored tokens were issued, and the version of the client's files, as last seen.
     files: (Option<u64>, u64),
+}
+
+impl State {
+    fn pause(&self) -> Duration {
+        FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(MAX_PAUSE)
+    }
 }
 
 impl Tokens {
@@ -152,6 +159,7 @@ impl Tokens {
         let mut state = self.state.lock();
         if !token.refused.swap(true, Ordering::Relaxed) {
             (state.challenge, state.failure) = (Some(challenge.header.clone()), None);
+            state.refused_at = Some(Instant::now());
         }
         Ok(())
     }
@@ -214,10 +222,10 @@ impl Tokens {
 
     /// After each pause, gives another chance to a login's token that cannot be refreshed: a 401 may have been a slip.
     fn forgive(&self) {
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         let token = self.current.load_full().filter(|token| token.issued.refresh_token.is_none());
-        if let Some(token) = token.filter(|token| self.uses_login() && !token.issued.is_expired())
-            && state.failure.take_if(|(_, until)| *until <= Instant::now()).is_some()
+        if let Some(token) = token.filter(|_| self.uses_login())
+            && state.refused_at.is_some_and(|at| at.elapsed() >= state.pause())
         {
             token.refused.store(false, Ordering::Relaxed);
         }
@@ -295,8 +303,7 @@ impl Tokens {
             }
             Err(error) if !is_needed => self.log(&mut state, error),
             Err(error) => {
-                let pause = FIRST_PAUSE.saturating_mul(1 << state.failures.min(16)).min(MAX_PAUSE);
-                state.failure = Some((error.clone(), Instant::now() + pause));
+                state.failure = Some((error.clone(), Instant::now() + state.pause()));
                 state.failures += 1;
                 self.log(&mut state, error);
             }
