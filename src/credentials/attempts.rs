@@ -34,6 +34,8 @@ pub struct Attempts {
     /// The ticket is used once more, with another access token.
     again: bool,
     renewals: u8,
+    /// Whether the files were read after the last refusal.
+    has_read: bool,
     tried: SmallVec<[KeyId; 4]>,
     last_reason: Option<Arc<str>>,
     /// Set when no key can help.
@@ -43,7 +45,17 @@ pub struct Attempts {
 impl Attempts {
     pub(super) fn new(credentials: Arc<Credentials>, pick: Pick) -> Self {
         let (ticket, tried, last_reason, dead_end) = Default::default();
-        Self { credentials, pick, ticket, again: false, renewals: 0, tried, last_reason, dead_end }
+        Self {
+            credentials,
+            pick,
+            ticket,
+            again: false,
+            renewals: 0,
+            has_read: false,
+            tried,
+            last_reason,
+            dead_end,
+        }
     }
 
     /// The key for the next attempt, without waiting.
@@ -52,8 +64,7 @@ impl Attempts {
         if let Some(key) = self.take() {
             return Ok(key);
         }
-        // After a refusal the files have just been read.
-        if self.tried.is_empty() {
+        if !self.has_read {
             self.credentials.reread_here();
         }
         self.take().ok_or_else(|| self.no_key())
@@ -70,7 +81,7 @@ impl Attempts {
 
     async fn wait(&mut self) -> Result<Arc<Key>, NoKey> {
         let credentials = self.credentials.clone();
-        if self.tried.is_empty() {
+        if !self.has_read {
             credentials.reread().await;
         }
         let mut deadline = None;
@@ -92,7 +103,9 @@ impl Attempts {
     /// The upstream refused the key, and nothing ran.
     pub async fn refused(&mut self, refusal: Refusal) {
         let Some(key) = self.ticket.as_ref().map(|ticket| ticket.key.clone()) else { return };
-        if !key.retired().is_cancelled() {
+        // A read after every refusal would cost the square of the pool's size.
+        self.has_read = !key.retired().is_cancelled() && (self.tried.len() + 1).is_power_of_two();
+        if self.has_read {
             Box::pin(self.credentials.reread()).await;
         }
         let retired = key.retired().is_cancelled();

@@ -113,9 +113,10 @@ impl Pool {
         old.into_values().map(|member| member.key).collect()
     }
 
-    /// The next usable key for a call. The turn moves past it, or with `stay` onto it.
+    /// The next usable key for a call. The turn moves past it, or with `stay` onto it. A call that was refused
+    /// probes no further key while one is in good standing.
     pub fn take_turn(&mut self, stay: bool, tried: &[KeyId]) -> Option<Ticket> {
-        let at = self.find(tried, |rest| rest.is_none_or(|rest| is_due(rest, false)));
+        let at = self.find(tried, |rest| rest.is_none_or(|rest| tried.is_empty() && is_due(rest, false)));
         let at = at.or_else(|| self.last_resort(tried))?;
         self.turn = (at + usize::from(!stay)) % self.len();
         Some(self.ticket(at, true))

@@ -171,7 +171,8 @@ impl Source {
         let whole = entry.with_prefix();
         match self.usage {
             Use::Header if HeaderValue::from_str(&whole).is_err() => Err(fail(
-                "has a line break or a control character, which a header cannot carry; keep one line",
+                "has a line break, a control character or one beyond ASCII (it may be invisible), which a header \
+                 cannot carry; keep one line of plain text",
             )),
             Use::Text if whole.contains('\0') => Err(fail("has a NUL character; save it as UTF-8 text")),
             Use::Header | Use::Text => Ok(entry),

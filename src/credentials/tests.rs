@@ -89,7 +89,8 @@ fn files_read_as_people_save_them_and_errors_name_the_file_but_not_the_value() {
     };
     fs::write(&file, "\u{feff} hunter2\r\n").unwrap();
     assert_eq!(turns(&pool(json!({ "file": file, "prefix": "k=" })), 1), ["k=hunter2"]);
-    let cases: [(&[u8], _); 4] = [
+    let cases: [(&[u8], _); 5] = [
+        ("hunter2\u{200b}".as_bytes(), "beyond ASCII"),
         (b"hunter2\nmore", "line break"),
         (b" \n", "empty"),
         (b"\xff\xfeh\0", "UTF-8"),
@@ -130,6 +131,33 @@ async fn a_refused_key_rests_for_everyone_and_is_probed_by_one_call() {
     assert_eq!(turns(&credentials, 2), ["b", "b"]);
     probe.accepted();
     assert_eq!(turns(&credentials, 2), ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_call_probes_one_key_however_many_are_due() {
+    let credentials = pool(json!(["a", "b", "c"]));
+    for _ in 0..2 {
+        refuse_next(&credentials, Some("30")).await;
+    }
+    assert_eq!(turns(&credentials, 1), ["c"]);
+    advance(Duration::from_secs(30)).await;
+    assert_eq!(text(&refuse_next(&credentials, None).await.next().unwrap()), "c");
+    assert_eq!(turns(&credentials, 1), ["b"]);
+}
+
+#[tokio::test]
+async fn a_run_of_refusals_rereads_the_files_seldom_but_always_before_giving_up() {
+    let folder = tempfile::tempdir().unwrap();
+    mount(folder.path(), &[("1", "a"), ("2", "b"), ("3", "c")]);
+    let credentials = pool(json!({ "dir": folder.path() }));
+    let mut attempts = refuse_next(&credentials, None).await;
+    attempts.next().unwrap();
+    attempts.refused(throttled(&credentials, None)).await;
+    attempts.next().unwrap();
+    mount(folder.path(), &[("1", "new")]);
+    attempts.refused(throttled(&credentials, None)).await;
+    assert_eq!(credentials.keys().len(), 3);
+    assert_eq!(text(&attempts.next_or_wait().await.unwrap()), "new");
 }
 
 #[tokio::test(start_paused = true)]

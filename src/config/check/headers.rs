@@ -70,5 +70,5 @@ fn free_name(text: &str, at: &mut Place) -> Option<HeaderName> {
 
 pub(super) fn value(value: &Value, at: &mut Place) {
     let unfit = value.written_text().any(|text| HeaderValue::from_str(text).is_err());
-    at.refuse_if(unfit, "a header's value cannot hold a line break or another control character");
+    at.refuse_if(unfit, "a header's value cannot hold a line break, a control character or one beyond ASCII");
 }
