@@ -16,8 +16,9 @@ pub struct Rotate(pub Arc<Credentials>);
 impl Layer for Rotate {
     fn call<'a>(&'a self, call: Call, next: &'a Stack) -> BoxFuture<'a, Reply> {
         let pick = call.bound_to.map_or(Pick::Call(call.context), Pick::Key);
-        let mut first = true;
-        Box::pin(with_key(&self.0, pick, Answer::error_text, move |key| {
+        let (mut first, request) = (true, call.request.clone());
+        let has_begun = move || request.bound_to.is_some() || request.sink.was_asked();
+        Box::pin(with_key(&self.0, pick, Answer::error_text, has_begun, move |key| {
             if let Some(names) = &call.target.names
                 && call.method == Method::CallTool
                 && std::mem::take(&mut first)

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use crate::call::CallError;
 use crate::credentials::{Credentials, Key, Pick};
 
-/// `error_text` gives the text of a result that reports an error, for `restOn.message`.
+/// `error_text` gives the text of a result that reports an error, for `restOn.message`. No text means
+/// "nothing ran" once the work `has_begun`.
 pub async fn with_key<T, F: Future<Output = Result<T, CallError>>>(
     credentials: &Arc<Credentials>,
     pick: Pick,
     error_text: fn(&T) -> Option<String>,
+    has_begun: impl Fn() -> bool,
     mut attempt: impl FnMut(Arc<Key>) -> F,
 ) -> Result<T, CallError> {
     let mut attempts = credentials.attempts(pick);
@@ -17,7 +19,7 @@ pub async fn with_key<T, F: Future<Output = Result<T, CallError>>>(
         let outcome = attempt(attempts.next_or_wait().await?).await;
         let refusal = match &outcome {
             Err(CallError::Refused(refusal)) => Some((**refusal).clone()),
-            _ if !credentials.rests_on_messages() => None,
+            _ if !credentials.rests_on_messages() || has_begun() => None,
             Ok(value) => error_text(value).and_then(|text| credentials.refusal_in(&text)),
             Err(error) => upstream_text(error).and_then(|text| credentials.refusal_in(&text)),
         };

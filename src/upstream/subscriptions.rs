@@ -75,7 +75,7 @@ pub async fn subscribe(
         loop {
             sleep(backoff.after(began.elapsed(), MAX_PAUSE)).await;
             began = Instant::now();
-            let _ = with_key(&sessions.home.credentials, pick, |()| None, hold).await;
+            let _ = with_key(&sessions.home.credentials, pick, |()| None, || false, hold).await;
         }
     });
     // Until the upstream agrees, the subscription ends with its request.

@@ -78,7 +78,9 @@ impl Supervisor {
         loop {
             let began = Instant::now();
             keys.mark_unchanged();
-            match with_key(&home.credentials, Pick::Background, |_| None, |key| self.look(key)).await {
+            match with_key(&home.credentials, Pick::Background, |_| None, || false, |key| self.look(key))
+                .await
+            {
                 Ok((session, listing)) => {
                     backoff = Backoff::default();
                     self.up(listing);

@@ -112,6 +112,30 @@ async fn a_spent_quota_in_an_errors_text_moves_the_call_to_the_next_key() {
 }
 
 #[tokio::test]
+async fn a_call_that_has_asked_a_question_is_not_begun_again_for_an_errors_text() {
+    for (upstream_era, agent_era) in [(Legacy, Legacy), (Modern, Legacy), (Modern, Modern)] {
+        let upstream = Upstream::http(upstream_era);
+        upstream.tool("order", move |call| async move {
+            if upstream_era == Legacy {
+                call.ask("roots/list", json!({})).await;
+            } else if call.params["inputResponses"].is_null() {
+                let asked = json!({"q": {"method": "roots/list", "params": {}}});
+                return Reply::Result(json!({"resultType": "input_required", "inputRequests": asked}));
+            }
+            Reply::Result(
+                json!({"content": [{"type": "text", "text": "half done: quota exceeded"}], "isError": true}),
+            )
+        });
+        let settings = json!({"restOn": {"message": "quota exceeded"}});
+        let umcp = with_keys(&upstream, settings, &["key-a", "key-b"]).start().await;
+        let agent = Agent::new(&umcp.url(), agent_era).answering().connect().await;
+        let answer = agent.call_answering("t_a_order", json!({}), &|_| json!({"roots": []})).await;
+        assert_eq!(answer.failure(), "half done: quota exceeded");
+        assert_eq!(upstream.runs("order"), if upstream_era == Legacy { 1 } else { 2 });
+    }
+}
+
+#[tokio::test]
 async fn the_only_key_comes_back_after_one_refusal_and_then_serves_a_crowd() {
     let upstream = Upstream::http(Modern);
     let umcp = with_keys(&upstream, json!({}), &["key-a"]).start().await;
