@@ -154,3 +154,30 @@ async fn a_listen_that_takes_no_stream_is_refused() {
     let listen = agent.message("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
     assert_eq!(agent.post_with(&listen, &[("accept", "application/json")]).finish().await.status, 406);
 }
+
+#[tokio::test]
+async fn a_list_is_kept_for_its_ttl_and_passes_on_its_scope() {
+    for (ttl, scope) in [(3_600_000, "public"), (50, "private")] {
+        let upstream = Upstream::http(Modern);
+        upstream.on("tools/list", move |call| async move {
+            let Reply::Result(list) = call.usual().await else { panic!("no list") };
+            Reply::Result(merge(list, json!({"ttlMs": ttl, "cacheScope": scope})))
+        });
+        let umcp = Umcp::before(&upstream).await;
+        let agent = umcp.agent(Modern).await;
+        let list = agent.request("tools/list", json!({})).await;
+        assert_eq!(list.result()["cacheScope"], scope);
+        let left = list.result()["ttlMs"].as_u64().unwrap();
+        assert!(left <= ttl && ttl - left < 60_000, "{left}");
+        if ttl == 50 {
+            upstream.set_tools(&["unannounced"]);
+            until("the new list", async || agent.tool_names().await == ["t_a_unannounced"]).await;
+        } else {
+            let readings = upstream.seen("tools/list").len();
+            for _ in 0..5 {
+                agent.tools().await;
+            }
+            assert_eq!(upstream.seen("tools/list").len(), readings);
+        }
+    }
+}
