@@ -37,6 +37,8 @@ pub struct Attempts {
     /// Whether the files were read after the last refusal.
     has_read: bool,
     tried: SmallVec<[KeyId; 4]>,
+    /// The largest that the pool has been during this request.
+    pool_size: usize,
     last_reason: Option<Arc<str>>,
     /// Set when no key can help.
     dead_end: Option<NoKey>,
@@ -52,6 +54,7 @@ impl Attempts {
             again: false,
             renewals: 0,
             has_read: false,
+            pool_size: 0,
             tried,
             last_reason,
             dead_end,
@@ -166,7 +169,8 @@ impl Attempts {
         self.release();
         let stay = self.credentials.provider.rotation == Rotation::Failover;
         let mut pool = self.credentials.pool.lock();
-        if self.tried.len() >= pool.len() + SPARE_ATTEMPTS {
+        self.pool_size = self.pool_size.max(pool.len());
+        if self.tried.len() >= self.pool_size + SPARE_ATTEMPTS {
             return None;
         }
         let ticket = match self.pick {

@@ -148,15 +148,18 @@ async fn one_call_probes_one_key_however_many_are_due() {
 #[tokio::test]
 async fn a_run_of_refusals_rereads_the_files_seldom_but_always_before_giving_up() {
     let folder = tempfile::tempdir().unwrap();
-    mount(folder.path(), &[("1", "a"), ("2", "b"), ("3", "c")]);
+    let names: Vec<_> = (0..30).map(|n| n.to_string()).collect();
+    mount(folder.path(), &Vec::from_iter(names.iter().map(|name| (&**name, &**name))));
     let credentials = pool(json!({ "dir": folder.path() }));
     let mut attempts = refuse_next(&credentials, None).await;
-    attempts.next().unwrap();
-    attempts.refused(throttled(&credentials, None)).await;
+    for _ in 0..28 {
+        attempts.next().unwrap();
+        attempts.refused(throttled(&credentials, None)).await;
+    }
     attempts.next().unwrap();
     mount(folder.path(), &[("1", "new")]);
     attempts.refused(throttled(&credentials, None)).await;
-    assert_eq!(credentials.keys().len(), 3);
+    assert_eq!(credentials.keys().len(), 30);
     assert_eq!(text(&attempts.next_or_wait().await.unwrap()), "new");
 }
 
