@@ -17,7 +17,11 @@ impl Layer for Rotate {
     fn call<'a>(&'a self, call: Call, next: &'a Stack) -> BoxFuture<'a, Reply> {
         let pick = call.bound_to.map_or(Pick::Call(call.context), Pick::Key);
         let (mut first, request) = (true, call.request.clone());
-        let has_begun = move || request.bound_to.is_some() || request.sink.was_asked();
+        let has_begun = move || {
+            request.bound_to.is_some()
+                || request.params.get("inputResponses").is_some()
+                || request.sink.was_asked()
+        };
         Box::pin(with_key(&self.0, pick, Answer::error_text, has_begun, move |key| {
             if let Some(names) = &call.target.names
                 && call.method == Method::CallTool
