@@ -246,7 +246,8 @@ async fn fifty_changes_under_load_fail_no_call_and_leak_nothing() {
     assert_eq!(steady.seen("initialize").len(), 2, "one session for the lists and one for the agent");
     assert!(memory[49] - memory[9] < 8e6, "resident memory grew: {memory:?}");
     until("one child", async || living_children(&passing) == 1).await;
-    until("old streams to close", async || moving.open_streams() <= 1).await;
+    // The session for the lists has one, and so has the one that modern agents share.
+    until("old streams to close", async || moving.open_streams() <= 2).await;
     until("old sockets to close", async || umcp.metric("process_open_fds", &[]).await <= files + 12.0).await;
 }
 
