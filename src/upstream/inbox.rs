@@ -68,6 +68,8 @@ pub enum Addressee {
 pub struct Inbox {
     state: Mutex<State>,
     ended: Notify,
+    /// Notified when a call is cancelled or times out.
+    pub gave_up: Notify,
     /// Calls of tools that ask questions take turns on a link that several agents share.
     turn: tokio::sync::Mutex<()>,
     /// The tasks that put the upstream's questions to an agent, by the upstream's id.
@@ -89,6 +91,7 @@ impl Inbox {
         let party = state.open.remove(&id).and_then(|open| open.caller).map(|caller| caller.party);
         if let Some(party) = party.filter(|party| !settled && *party != Party::Listener) {
             state.given_up = Some((Instant::now(), party));
+            self.gave_up.notify_one();
         }
         if state.undecided > 0 {
             self.ended.notify_waiters();

@@ -1,7 +1,6 @@
 //! Keeps one provider connected and its lists current, for as long as it is configured.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -136,7 +135,6 @@ impl Supervisor {
                 link.request(Method::SetLevel, &Object::new().with("level", encode(&level))).await
             });
         }
-        let arrivals = link.inbox.arrivals.load(Relaxed);
         let error = match discover(&session, before.as_deref(), &mut *self.reported.lock().await).await {
             Ok(listing) => return Ok((session, listing)),
             Err(error) => error,
@@ -145,12 +143,7 @@ impl Supervisor {
             CallError::Refused(_) => {}
             // Whatever comes back may be another server, so the next look begins with a handshake.
             _ if !link.home.is_stdio() => self.sessions.discard(&session),
-            // A child that hangs is replaced, unless it still serves calls.
-            CallError::Timeout { .. }
-                if link.inbox.is_idle() || link.inbox.arrivals.load(Relaxed) == arrivals =>
-            {
-                link.closed.cancel();
-            }
+            CallError::Timeout { .. } if link.inbox.is_idle() => link.closed.cancel(),
             _ => {}
         }
         Err(error)

@@ -132,3 +132,22 @@ async fn a_missing_command_is_named_with_the_path_that_was_searched() {
     assert_contains(&event, "no-such-server");
     assert_contains(&event, "/nowhere/bin");
 }
+
+#[tokio::test]
+async fn a_child_that_hangs_is_replaced_although_no_list_is_read_from_it() {
+    let upstream = Upstream::stdio(Legacy);
+    let umcp = Umcp::start(config([(
+        "a",
+        upstream.provider_with(json!({"isolation": "session", "timeout": "3s"})),
+    )]))
+    .await;
+    let agent = umcp.agent(Legacy).await;
+    let child =
+        async || agent.call("t_a_whoami", json!({})).await.result()["structuredContent"]["session"].clone();
+    let hung = eventually("a child", async || child().await.as_str().map(String::from)).await;
+    let session = Some(hung.clone());
+    upstream.intercept(move |seen| (seen.session == session).then_some(Reply::Hang));
+    assert_contains(agent.call("t_a_echo", json!({})).await.failure(), "TIMEOUT");
+    assert_contains(&umcp.wait_for_event("provider.exited", json!({})).await.to_string(), "answered nothing");
+    until("another child", async || child().await.as_str().is_some_and(|pid| pid != hung)).await;
+}

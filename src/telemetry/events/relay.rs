@@ -8,7 +8,7 @@ events! {
         line: &'a str,
     }
 
-    /// A child ended by itself. It is started again.
+    /// A child ended by itself, or hung and was stopped. It is started again.
     ProviderExited<'a>: Warn, "provider.exited", "Upstream child exited" {
         provider_id: &'a str,
         error: &'a str,

@@ -5,8 +5,10 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use humantime::format_duration;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::net::unix::pipe;
@@ -24,7 +26,7 @@ use crate::upstream::delivery::is_meant_as_response;
 use crate::upstream::link::{Link, Owned, Tenancy, Transport};
 use crate::wire::lines::Line;
 use crate::wire::sse::TooLarge;
-use crate::wire::{Rope, message};
+use crate::wire::{Method, Object, Rope, message};
 
 /// All that a child gets of umcp's own environment, beside the `LC_*` variables.
 const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG SSL_CERT_FILE SSL_CERT_DIR \
@@ -37,6 +39,8 @@ const STDERR_LINE: usize = 16 * 1024;
 const SHOWN: usize = 1000;
 /// How long the output of a child that has ended is read on, since a grandchild may hold its pipes open.
 const LAST_WORDS: Duration = Duration::from_millis(200);
+/// The bounds within which a child's `timeout` is also how long it may be silent before it counts as hung.
+const SILENCE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(30));
 
 pub fn start(home: &Arc<Home>, tenancy: &Tenancy) -> Result<Owned, CallError> {
     let config = &home.config;
@@ -53,7 +57,25 @@ pub fn start(home: &Arc<Home>, tenancy: &Tenancy) -> Result<Owned, CallError> {
     let link = Link::new(home, tenancy, Transport::Stdio(sender));
     let child = Child::spawn(&mut command).map_err(|error| CallError::Spawn(why_not(&command, &error)))?;
     home.env.closing.spawn(child.run(link.clone(), messages));
+    link.spawn(stop_if_hung(link.clone()));
     Ok(Owned(link))
+}
+
+/// After a call was given up, checks that the child still answers. Nothing else asks a child of a pool or of one agent.
+async fn stop_if_hung(link: Arc<Link>) {
+    let (inbox, patience) = (&link.inbox, link.home.config.timeout.clamp(SILENCE.0, SILENCE.1));
+    loop {
+        inbox.gave_up.notified().await;
+        let arrivals = inbox.arrivals.load(Relaxed);
+        // Some servers ignore `ping`, but each has answered this before.
+        inbox.behind_calls(patience, link.request(Method::ListTools, &Object::new())).await;
+        if inbox.arrivals.load(Relaxed) == arrivals && !link.closed.is_cancelled() {
+            let error =
+                format!("the child answered nothing for {} and was stopped", format_duration(patience));
+            ProviderExited { provider_id: link.provider_id(), error: &error }.emit();
+            return link.fail(CallError::Disconnected(error));
+        }
+    }
 }
 
 fn is_inherited(name: &OsStr) -> bool {
