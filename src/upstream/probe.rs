@@ -49,7 +49,7 @@ impl Probe {
     pub async fn open(&self, key: &Key, version: Version) -> Result<Conversation, CallError> {
         let client = &Client { capabilities: Abilities::ALL.declared(), info: None, version };
         let open = |key| async move { handshake::open(&self.0, &tenancy(key), client).await };
-        let session = with_key(&self.0.credentials, Pick::Key(key.id()), |_| None, open).await?;
+        let session = with_key(&self.0.credentials, Pick::Key(key.id()), |_| None, || false, open).await?;
         let learned = self.0.learned.lock().as_ref().map(|learned| learned.transport);
         Ok(Conversation { session, transport: learned.unwrap_or(self.0.config.transport) })
     }
@@ -75,7 +75,8 @@ impl Conversation {
         F: Future<Output = Result<T, CallError>>,
     {
         let link = &self.session.link;
-        with_key(&link.home.credentials, Pick::Key(link.tenancy.key.id()), |_| None, |_| attempt()).await
+        with_key(&link.home.credentials, Pick::Key(link.tenancy.key.id()), |_| None, || false, |_| attempt())
+            .await
     }
 
     /// Every list, and for each fault in them the method, the entry's name if it concerns one, and the reason.
