@@ -125,3 +125,30 @@ async fn a_list_that_may_be_kept_is_logged_with_its_life() {
     let event = debugging(upstream.provider()).await.wait_for_event("list.cached", told).await;
     assert_eq!(event["context"]["ttlMs"].as_f64(), Some(60_000.0));
 }
+
+#[tokio::test]
+async fn a_sign_in_shows_its_challenge_and_no_secret_that_only_the_server_knows() {
+    let grant = |_| {
+        let body =
+            json!({"token_type": "Bearer", "access_token": "the-access-token", "user": {"token": "planted"}});
+        let response = http::Response::builder().header("content-type", "application/json");
+        std::future::ready(Ok(response.body(full(body.to_string())).unwrap())).boxed()
+    };
+    let (upstream, issuer) = (Upstream::http(Modern), Listener::http(None, Arc::new(grant)));
+    let oauth = json!({
+        "grant": "client_credentials", "clientId": "id", "clientSecret": "the-secret",
+        "tokenUrl": format!("http://{}/token", issuer.address),
+    });
+    let launch = Umcp::with(config([("a", upstream.provider_with(json!({"oauth": oauth})))]));
+    let output = launch.run(&["verify", "--debug"]).await;
+    assert!(output.code == 0 && !output.stderr.contains("planted"), "{output:?}");
+
+    let challenge = format!(r#"Bearer resource_metadata="{}?sig=planted""#, upstream.url());
+    upstream.intercept(move |_| Some(Reply::Http(Raw::status(401).header("www-authenticate", &challenge))));
+    let oauth = json!({"grant": "client_credentials", "clientId": "id", "clientSecret": "the-secret"});
+    let launch = Umcp::with(config([("a", upstream.provider_with(json!({"oauth": oauth})))]));
+    let output = launch.run(&["verify", "--debug"]).await;
+    let first = output.events("oauth-http.exchange")[0]["context"].clone();
+    assert_contains(first["wwwAuthenticate"].as_str().unwrap(), "sig=[REDACTED]");
+    assert!(!output.stderr.contains("planted"), "{}", output.stderr);
+}

@@ -84,6 +84,10 @@ impl Transport {
             url: &url,
             status: response.map(|response| response.status().as_u16()),
             duration_ms: started.elapsed(),
+            www_authenticate: response
+                .and_then(|response| response.headers().get(header::WWW_AUTHENTICATE))
+                .map(|value| redact::header("www-authenticate", value))
+                .as_deref(),
             request: sent.as_deref(),
             response: response.and_then(|response| shown(response.headers(), response.body())).as_deref(),
             error: error.as_deref(),

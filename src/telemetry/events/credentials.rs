@@ -100,6 +100,7 @@ events! {
         url: &'a str,
         status: Option<u16>,
         duration_ms: Duration,
+        www_authenticate: Option<&'a str>,
         request: Option<&'a str>,
         response: Option<&'a str>,
         error: Option<&'a str>,
