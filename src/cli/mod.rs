@@ -38,6 +38,8 @@ use crate::wire::LogLevel;
 const MAX_WORKERS: usize = 4;
 /// For file reads and name lookups.
 const MAX_BLOCKING_THREADS: usize = 16;
+/// Idle threads get work in turn, so with a longer life the polling of files would keep every one of them for ever.
+const IDLE_THREAD: Duration = Duration::from_millis(100);
 /// A blocked read of stdin never ends by itself, so the runtime is not given long to stop.
 const RUNTIME_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -208,7 +210,7 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
             builder
         }
     };
-    builder.max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build()
+    builder.max_blocking_threads(MAX_BLOCKING_THREADS).thread_keep_alive(IDLE_THREAD).enable_all().build()
 }
 
 #[cfg(test)]

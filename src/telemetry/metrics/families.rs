@@ -95,6 +95,8 @@ families! {
         "Agent sessions that are open.";
     bytes_in_flight: IntGauge = "umcp_bytes_in_flight" []
         "Bytes of messages that count against the memory budget.";
+    tasks: IntGauge = "umcp_runtime_tasks" []
+        "Asynchronous tasks that are alive: about one for each connection, stream and upstream session.";
     up: IntGaugeVec = "umcp_provider_up" [provider]
         "1 while the provider is connected, else 0.";
     tools: IntGaugeVec = "umcp_provider_tools" [provider]

@@ -55,5 +55,8 @@ pub fn bytes_in_flight() -> &'static IntGauge {
 /// Every series, in Prometheus's text format.
 pub fn render() -> prometheus::Result<String> {
     provider::publish_gauges();
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        FAMILIES.tasks.set(runtime.metrics().num_alive_tasks() as i64);
+    }
     TextEncoder::new().encode_to_string(&FAMILIES.registry.gather())
 }
