@@ -22,6 +22,7 @@ use crate::wire::{Capabilities, LogLevel, Object, Rope, RpcError, Version, json,
 const MAX_DECLARATION: usize = 16 * 1024;
 /// How many of its tasks `tasks/list` knows: the newest.
 const MAX_TASKS: usize = 256;
+const MAX_TASK_ID: usize = 4096;
 
 pub struct Session {
     /// Empty on stdio.
@@ -134,6 +135,9 @@ impl Session {
     }
 
     pub fn remember_task(&self, id: Bytes) {
+        if id.len() > MAX_TASK_ID {
+            return;
+        }
         let mut tasks = self.tasks.lock();
         if tasks.len() == MAX_TASKS {
             tasks.pop_front();

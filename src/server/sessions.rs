@@ -105,3 +105,25 @@ impl Sessions {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{Capabilities, Version};
+
+    #[test]
+    fn only_the_latest_ended_sessions_are_remembered() {
+        let sessions = Sessions::new(1);
+        let end_one = || {
+            let handshake =
+                Handshake { version: Version::LEGACY, capabilities: Capabilities::default(), info: None };
+            let session = sessions.create(handshake).unwrap();
+            sessions.end(&session);
+            session.id.clone()
+        };
+        let (oldest, next) = (end_one(), end_one());
+        (1..MAX_ENDED).for_each(|_| drop(end_one()));
+        assert_eq!(sessions.find(next.as_bytes()).err(), Some(NoSession::Unknown));
+        assert_eq!(sessions.find(oldest.as_bytes()).unwrap().id, oldest);
+    }
+}

@@ -108,3 +108,22 @@ async fn a_listener_hears_of_its_task_under_the_id_it_knows() {
         -32021
     );
 }
+
+#[tokio::test]
+async fn a_session_lists_its_last_256_tasks_but_none_with_a_huge_id() {
+    let upstream = worker(Legacy, "a");
+    upstream.tool("huge", |_| async { Reply::Result(json!({"task": {"taskId": "x".repeat(4096)}})) });
+    let umcp = Umcp::before(&upstream).await;
+    let agent = Agent::new(&umcp.url(), Legacy).capabilities(capability(Legacy)).connect().await;
+    let start = async |tool| {
+        let answer = agent.request("tools/call", json!({"name": tool, "task": {}})).await;
+        json!({"taskId": answer.result()["task"]["taskId"]})
+    };
+    let huge = start("t_a_huge").await;
+    assert_eq!(agent.list("tasks/list", "tasks").await.len(), 0);
+    agent.request("tasks/get", huge).await.result();
+    for _ in 0..257 {
+        start("t_a_build").await;
+    }
+    assert_eq!(agent.list("tasks/list", "tasks").await.len(), 256);
+}
