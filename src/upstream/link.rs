@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, SetOnce, mpsc};
+use tokio::sync::{Notify, Semaphore, SetOnce, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,6 +24,8 @@ use crate::wire::{LogLevel, Rope, Version};
 
 /// How long a message that needs no answer may take to be accepted.
 const ERRAND_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many answers and notifications may be on their way to one session.
+const MAX_UNSENT: usize = 1024;
 /// How long the last messages and the DELETE of a closing session may take, each.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -57,6 +59,7 @@ pub struct Link {
     /// Why the link failed. For a child it is always set, a moment after `closed`.
     pub ending: SetOnce<CallError>,
     errands: TaskTracker,
+    unsent: Arc<Semaphore>,
     last_id: AtomicU64,
     /// Makes shutdown wait for a session whose last holder has yet to let go, and so to close it.
     _open: TaskTrackerToken,
@@ -75,6 +78,7 @@ impl Link {
             failed,
             ending: SetOnce::new(),
             errands: TaskTracker::new(),
+            unsent: Arc::new(Semaphore::new(MAX_UNSENT)),
             last_id: AtomicU64::new(0),
             _open: home.env.closing.token(),
         })
@@ -117,8 +121,13 @@ impl Link {
 
     /// [`tell`](Self::tell), for a caller that cannot wait.
     pub fn tell_soon(self: &Arc<Self>, message: Rope) {
+        let Ok(place) = self.unsent.clone().try_acquire_owned() else {
+            return self.skipped(&format!(
+                "it has yet to take {MAX_UNSENT} messages, the limit, so one was not sent"
+            ));
+        };
         let link = self.clone();
-        self.errand(async move { link.tell(message).await });
+        self.errand(async move { (link.tell(message).await, place) });
     }
 
     /// Runs in the background, and before the session is ended.

@@ -37,7 +37,7 @@ events! {
         outcome: crate::telemetry::Outcome,
     } moves |event| crate::telemetry::metrics::question_ended(event.method, event.outcome);
 
-    /// A provider sent a message that umcp could not read or could not deliver.
+    /// umcp could not read or deliver a message from a provider, or had no room for one to it.
     MessageSkipped<'a>: Warn, "provider.message_skipped", "Skipped a message from upstream provider" {
         provider_id: &'a str,
         reason: &'a str,
