@@ -143,6 +143,10 @@ impl<'a> Envelope<'a> {
         if let Some(key) = params.repeated(ROUTING) {
             return Err(format!("the key \"{key}\" stands twice in \"params\""));
         }
+        params
+            .get("_meta")
+            .map_or(Ok(()), Object::check_width)
+            .map_err(|error| format!("\"_meta\": {error}"))?;
         match (id, self.id) {
             (Some(id), _) => Ok(Message::Request { id, method, params }),
             (None, None) => Ok(Message::Notification { method, params }),

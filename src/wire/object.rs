@@ -42,6 +42,14 @@ impl Object {
         Ok(Self { members })
     }
 
+    /// Fails if `text`, a value of a checked message, is an object with too many members to split.
+    pub(super) fn check_width(text: &Bytes) -> Result<(), json::Error> {
+        if text.len() > MAX_MEMBERS * r#""":0,"#.len() && text.starts_with(b"{") {
+            Self::scan(text, &mut Scanner::new(text))?;
+        }
+        Ok(())
+    }
+
     /// An object that umcp composes itself.
     pub fn of(value: &impl serde::Serialize) -> Self {
         Self::parse(&encode(value)).unwrap_or_default()
