@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures_util::task::AtomicWaker;
 use http::{HeaderMap, HeaderName, Request, Response};
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{Connection, SendRequest, handshake};
+use hyper::client::conn::http1::{Builder, Connection, SendRequest};
 use hyper_util::rt::TokioIo;
 
 use super::dial::{Io, explain, is_certificate_refusal, tls_error};
@@ -22,6 +22,8 @@ use super::{Error, Payload, Target};
 /// close cannot be sent again, so this stays under the shortest common timeout, gunicorn's 2 s.
 const IDLE: Duration = Duration::from_millis(1500);
 const LONGEST_HINT_SECS: u64 = 30;
+/// The most that a connection buffers, also while it is idle, and so the largest head of a response.
+const BUFFER: usize = 128 * 1024;
 /// Rounds of work in one poll before other tasks get a turn.
 const ROUNDS: usize = 8;
 
@@ -92,7 +94,7 @@ impl Driver {
 
 impl Http1 {
     pub async fn open(io: Io, key: Key, forwarded: bool) -> hyper::Result<Box<Self>> {
-        let (sender, connection) = handshake(TokioIo::new(io)).await?;
+        let (sender, connection) = Builder::new().max_buf_size(BUFFER).handshake(TokioIo::new(io)).await?;
         let relay = Arc::<Relay>::default();
         let driver = Driver { connection: Some(connection), waker: relay.clone().into(), relay };
         Ok(Box::new(Self { key, forwarded, idle: IDLE, sender, driver }))

@@ -9,6 +9,7 @@ use hyper::body::Incoming;
 
 use super::response::{self, Refusal, Response};
 use super::{Endpoint, body};
+use crate::call::budget;
 use crate::server::Origin;
 use crate::server::accept::Received;
 use crate::server::replies::Replies;
@@ -18,6 +19,9 @@ use crate::telemetry::events::{Hop, ServerHttpError};
 use crate::wire::headers::{SESSION, VERSION};
 use crate::wire::message::{self, Parsed};
 use crate::wire::{Message, Method, Version};
+
+/// A connection keeps the buffer that a large request made it grow, so among more than this many it is closed instead.
+const MAX_GROWN: usize = 64;
 
 impl Endpoint {
     pub(super) async fn handle(&self, request: Request<Incoming>, peer: SocketAddr) -> Response {
@@ -121,9 +125,13 @@ impl Endpoint {
         Hop::FromAgent.carries(&text, None);
         let (takes_json, takes_events) = takes(&headers);
         let origin = Origin { headers: Some(headers), peer: Some(peer), json_only: !takes_events };
+        let retires = budget::is_claimed(text.len()) && self.connections.len() > MAX_GROWN;
         let (replies, created) = self.accept_post(text, origin);
         let mut response = response::answer(replies, takes_json, takes_events).await;
         response.headers_mut().extend(created.and_then(|session| Some((SESSION, session.id.parse().ok()?))));
+        response
+            .headers_mut()
+            .extend(retires.then(|| (header::CONNECTION, HeaderValue::from_static("close"))));
         response
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -20,6 +21,11 @@ use super::Server;
 use super::sessions::Sessions;
 use crate::credentials::SecretError;
 use crate::telemetry::events::ServerHttpError;
+
+/// How many connections over the limit are told so at once. Further ones wait in the kernel's queue.
+const MAX_REFUSALS: usize = 1024;
+/// How long such a connection has to send its request and read the refusal.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Endpoint {
     server: Arc<Server>,
@@ -57,16 +63,17 @@ impl Endpoint {
     }
 
     async fn accept(self: &Arc<Self>, listener: TcpListener) {
-        let (limit, turned_away) = (self.server.settings.max_connections, TaskTracker::new());
+        let (limit, refusals) =
+            (self.server.settings.max_connections, Arc::new(Semaphore::new(MAX_REFUSALS)));
         loop {
             match listener.accept().await {
                 Ok((stream, peer)) if self.connections.len() < limit => {
                     self.connections.spawn(connection::serve(self.clone(), stream, peer));
                 }
-                Ok((stream, _)) if turned_away.len() < 256 => {
-                    drop(turned_away.spawn(turn_away(stream, limit)))
+                Ok((stream, _)) => {
+                    let place = refusals.clone().acquire_owned().await;
+                    tokio::spawn(async move { (turn_away(stream, limit).await, place) });
                 }
-                Ok(_) => {}
                 Err(error) => {
                     ServerHttpError { message: &format!("cannot accept a connection: {error}") }.emit();
                     sleep(Duration::from_millis(100)).await;
@@ -87,9 +94,9 @@ async fn turn_away(mut stream: TcpStream, limit: usize) {
          content-length: {}\r\n\r\n{body}",
         body.len()
     );
-    let _ = timeout(Duration::from_secs(1), async {
+    let _ = timeout(REFUSAL_TIMEOUT, async {
         // Clients take a response that comes before their request for a broken connection.
-        stream.readable().await?;
+        stream.peek(&mut [0]).await?;
         stream.write_all(response.as_bytes()).await?;
         stream.shutdown().await?;
         // Closing with the request unread would reset the connection, and lose the response.
