@@ -164,7 +164,7 @@ async fn listen(
         };
         async {
             if let Some(frame) = frame {
-                watch.sink.send(frame).await;
+                watch.sink.offer(frame).await;
             }
         }
     };

@@ -10,16 +10,16 @@ use tokio::net::TcpStream;
 use crate::lossless::gzip;
 use crate::support::*;
 
-async fn limited(upstream: &Upstream, server: Value) -> Umcp {
+pub async fn limited(upstream: &Upstream, server: Value) -> Umcp {
     Umcp::start(merge(config([("a", upstream.provider())]), json!({"server": server}))).await
 }
 
-fn text_result(length: usize) -> String {
+pub fn text_result(length: usize) -> String {
     format!(r#"{{"content":[{{"type":"text","text":"{}"}}]}}"#, "x".repeat(length))
 }
 
 /// Sends the start of a request, and returns all that umcp says before it closes the connection.
-async fn send_raw(umcp: &Umcp, request: impl AsRef<[u8]>) -> String {
+pub async fn send_raw(umcp: &Umcp, request: impl AsRef<[u8]>) -> String {
     let mut stream = TcpStream::connect(("127.0.0.1", umcp.port)).await.unwrap();
     stream.write_all(request.as_ref()).await.ok();
     let mut response = Vec::new();
@@ -29,7 +29,7 @@ async fn send_raw(umcp: &Umcp, request: impl AsRef<[u8]>) -> String {
     String::from_utf8(response).unwrap()
 }
 
-const HEAD: &str =
+pub const HEAD: &str =
     "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nAccept: */*\r\n";
 
 #[tokio::test]
@@ -135,8 +135,9 @@ async fn a_connection_over_the_limit_is_not_served_until_one_closes() {
         call.expect("notifications/progress").await;
     }
     let third = Agent::new(&umcp.url(), Modern);
-    let early = tokio::time::timeout(Duration::from_millis(300), third.call("t_a_echo", json!({}))).await;
-    assert!(!early.is_ok_and(|answer| answer.succeeded()));
+    let refused = third.call("t_a_echo", json!({})).await;
+    assert_eq!((refused.status, refused.header("retry-after")), (503, "1"));
+    assert_contains(&refused.raw, "server.maxConnections");
     assert_eq!(umcp.admin("/healthz").await.status, 200);
     drop(running);
     until("a free connection", async || third.call("t_a_echo", json!({})).await.succeeded()).await;

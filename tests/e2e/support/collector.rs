@@ -52,6 +52,10 @@ impl Collector {
         self.spans.lock().clone()
     }
 
+    pub fn take_spans(&self) -> Vec<Span> {
+        std::mem::take(&mut self.spans.lock())
+    }
+
     /// Spans are exported in batches: stop umcp first, or set `OTEL_BSP_SCHEDULE_DELAY`.
     pub async fn wait_for_span(&self, matches: impl Fn(&Span) -> bool) -> Span {
         eventually("a span", async || self.spans().into_iter().find(&matches)).await

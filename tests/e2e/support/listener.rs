@@ -81,7 +81,7 @@ impl Listener {
     }
 
     pub fn start(&self) {
-        let listener = bind(self.address).listen(1024).unwrap();
+        let listener = bind(self.address).listen(4096).unwrap();
         let (accept, accepted) = (self.accept.clone(), self.accepted.clone());
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -89,6 +89,7 @@ impl Listener {
                 accepted.fetch_add(1, Ordering::Relaxed);
                 stream.set_nodelay(true).ok();
                 connections.spawn(accept(stream));
+                while connections.try_join_next().is_some() {}
             }
         });
         *self.task.lock() = Some(AbortOnDropHandle::new(task));

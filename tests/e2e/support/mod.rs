@@ -39,6 +39,7 @@ mod exchange;
 mod folder;
 pub mod listener;
 mod process;
+pub mod procfs;
 mod upstream;
 
 use std::time::Duration;

@@ -34,6 +34,11 @@ impl Output {
     }
 }
 
+/// `UMCP_BIN`, or else the binary that cargo built beside the tests.
+fn binary() -> std::path::PathBuf {
+    std::path::absolute(std::env::var_os("UMCP_BIN").unwrap_or(env!("CARGO_BIN_EXE_umcp").into())).unwrap()
+}
+
 fn parse_event(line: &str) -> Value {
     let event: Value = serde_json::from_str(line).unwrap_or_else(|_| panic!("stderr is not JSON: {line}"));
     assert!(["ts", "level", "event", "msg"].iter().all(|key| event[key].is_string()), "not an event: {line}");
@@ -68,7 +73,7 @@ impl Launch {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_umcp"));
+        let mut command = Command::new(binary());
         command.args(args).args(&self.args).current_dir(self.folder.root()).kill_on_drop(true);
         command.env_clear().env("HOME", self.folder.root()).env("PATH", std::env::var_os("PATH").unwrap());
         command.envs(self.env.clone()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -209,6 +214,11 @@ impl Umcp {
     /// All of stderr so far. Lines arrive a moment after the answer that caused them: wait for the last one first.
     pub fn log(&self) -> String {
         self.log.lines.lock().join("\n")
+    }
+
+    /// Hands over the lines so far, so that a long run does not keep them all.
+    pub fn take_log(&self) -> Vec<String> {
+        std::mem::take(&mut self.log.lines.lock())
     }
 
     /// The events so far with this name whose context includes `context`.

@@ -52,6 +52,7 @@ struct Shared {
     era: Era,
     transport: Transport,
     released: watch::Sender<bool>,
+    frozen: watch::Sender<bool>,
     state: Mutex<State>,
 }
 
@@ -116,8 +117,8 @@ impl Upstream {
     }
 
     fn new(era: Era, transport: Transport, tls: Option<ServerConfig>) -> Self {
-        let released = watch::Sender::new(false);
-        let shared = Arc::new(Shared { era, transport, released, state: Mutex::default() });
+        let (released, frozen) = (watch::Sender::new(false), watch::Sender::new(false));
+        let shared = Arc::new(Shared { era, transport, released, frozen, state: Mutex::default() });
         let served = shared.clone();
         let listener = if transport == Transport::Stdio {
             Listener::tcp(Arc::new(move |stream| stdio::serve(served.clone(), stream).boxed()))
@@ -212,6 +213,20 @@ impl Upstream {
             let tag = if id.is_null() { json!({}) } else { json!({"_meta": {meta("subscriptionId"): id}}) };
             stream.send(Frame::notification(method, merge(params.clone(), tag))).await.ok();
         }
+    }
+
+    /// While frozen, it takes requests and starts on none of them.
+    pub fn freeze(&self, frozen: bool) {
+        self.shared.frozen.send_replace(frozen);
+    }
+
+    /// Drops the record of what arrived and of what has ended, so that a long run does not keep it all.
+    pub fn forget_history(&self) {
+        let State { seen, streams, questions, subscriptions, .. } = &mut *self.shared.state.lock();
+        seen.clear();
+        subscriptions.clear();
+        streams.retain(|(_, stream)| !stream.is_closed());
+        questions.retain(|_, asker| !asker.is_closed());
     }
 
     pub fn forget_sessions(&self) {

@@ -14,6 +14,7 @@ pub(super) fn definition(name: &str) -> Value {
 
 /// Records a message and answers it.
 pub(super) async fn handle(call: Call) {
+    call.shared.frozen.subscribe().wait_for(|frozen| !frozen).await.ok();
     let interceptor = {
         let mut state = call.shared.state.lock();
         state.seen.push((*call.seen).clone());
