@@ -80,7 +80,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
 fn offered(Discovered { snapshot, .. }: &Discovered, old: &Lock) -> Lock {
     let providers = snapshot.providers.iter().filter_map(|(id, backend)| {
         let Some(listing) = &backend.listing else {
-            return Some((id.to_string(), old.providers.get(&**id)?.clone()));
+            return old.providers.get(&**id).map(|pins| (id.to_string(), pins.clone()));
         };
         let own = |entry: &Arc<Entry>| (entry.route.target.provider_id == *id).then(|| pin(&entry.item));
         let prompts = match listing.freshness[Kind::Prompts as usize] {
