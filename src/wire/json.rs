@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use wide::u8x32;
+use super::quoted::closing_quote;
 
 /// How deep arrays and objects may nest in one message.
 pub const MAX_DEPTH: usize = 128;
@@ -117,7 +117,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> Result<&'a [u8], Error> {
         if self.peek() != Some(b'"') {
             return Err(self.unexpected(self.at));
@@ -171,80 +171,26 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_is(&mut self, one_of: &[u8]) -> bool {
         let found = self.text.get(self.at).is_some_and(|byte| one_of.iter().any(|other| other == byte));
         self.at += usize::from(found);
         found
     }
 
+    #[inline(always)]
     fn digits(&mut self) -> Result<(), Error> {
         let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         self.at += count;
         if count == 0 { Err(self.unexpected(self.at)) } else { Ok(()) }
     }
 
-    /// Passes over a string, a block at a time, stopping only at quotes, backslashes and control characters.
+    #[inline(always)]
     fn string(&mut self) -> Result<(), Error> {
-        let text = self.text;
-        let mut base = self.at + 1;
-        let mut escaped = 0;
-        while base < text.len() {
-            let mut stops = stops_in(&text[base..]) & !escaped;
-            escaped = 0;
-            while stops != 0 {
-                let offset = stops.trailing_zeros();
-                let at = base + offset as usize;
-                match text[at] {
-                    b'"' => {
-                        self.at = at + 1;
-                        return Ok(());
-                    }
-                    b'\\' => self.escape(at + 1)?,
-                    _ => return Err(Error::Syntax(at)),
-                }
-                // The byte after a backslash is no stop, also when it opens the next block.
-                stops &= !(0b11 << offset);
-                escaped = offset / 31;
-            }
-            base += 32;
-        }
-        Err(Error::Truncated)
+        let close = closing_quote(self.text, self.at + 1).map_err(|at| self.unexpected(at))?;
+        self.at = close + 1;
+        Ok(())
     }
-
-    #[inline]
-    fn escape(&self, at: usize) -> Result<(), Error> {
-        const SHORT: [bool; 256] = {
-            let (mut table, letters, mut n) = ([false; 256], br#""\/bfnrt"#, 0);
-            while n < letters.len() {
-                table[letters[n] as usize] = true;
-                n += 1;
-            }
-            table
-        };
-        match &self.text[at..] {
-            [letter, ..] if SHORT[usize::from(*letter)] => Ok(()),
-            [b'u', rest @ ..] => {
-                match rest.iter().take(4).take_while(|byte| byte.is_ascii_hexdigit()).count() {
-                    4 => Ok(()),
-                    count => Err(self.unexpected(at + 1 + count)),
-                }
-            }
-            _ => Err(self.unexpected(at)),
-        }
-    }
-}
-
-/// One bit for each of the first 32 bytes that is a quote, a backslash or a control character.
-#[inline]
-fn stops_in(text: &[u8]) -> u32 {
-    let block = u8x32::from_array(text.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [b' '; 32];
-        padded[..text.len()].copy_from_slice(text);
-        padded
-    }));
-    let control = block.min(u8x32::splat(0x1f)).simd_eq(block);
-    (block.simd_eq(u8x32::splat(b'"')) | block.simd_eq(u8x32::splat(b'\\')) | control).to_bitmask()
 }
 
 /// Checks that `text` is exactly one JSON value.

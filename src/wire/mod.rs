@@ -10,6 +10,7 @@ pub mod message;
 pub mod meta;
 mod method;
 mod object;
+mod quoted;
 mod rope;
 mod rpc_error;
 pub mod sse;

@@ -58,6 +58,16 @@ proptest! {
     }
 
     #[test]
+    fn a_string_ends_where_serde_json_ends_it(content in r#"(\\\\|\\"|\\n|\\u00[eE]9|u|[a-g]{1,9}){0,30}(\\|\\x|\\u1g|\t)?[a-g"]{0,9}"#) {
+        for indent in 0..32 {
+            let text = format!(r#""\/{}{content}""#, " ".repeat(indent));
+            let reference = serde_json::Deserializer::from_str(&text).into_iter::<&serde_json::value::RawValue>().next();
+            let reference = reference.unwrap().ok().map(|value| value.get().as_bytes());
+            prop_assert_eq!(json::Scanner::new(text.as_bytes()).value().ok(), reference);
+        }
+    }
+
+    #[test]
     fn a_result_is_written_as_it_was_read(members in prop::collection::vec((text(), value()), 0..5)) {
         let sent = json!({"jsonrpc": "2.0", "id": "a", "result": members.into_iter().collect::<Value>()});
         let parsed = message::parse(&serde_json::to_vec_pretty(&sent).unwrap().into()).unwrap();
