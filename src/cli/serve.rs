@@ -23,6 +23,7 @@ use crate::{admin, debug, net, upstream};
 
 /// How long the last responses get to leave, at least.
 const LAST_WRITES: Duration = Duration::from_millis(500);
+const PURGE_EVERY: Duration = Duration::from_secs(1);
 const BACKLOG: u32 = 4096;
 
 #[derive(Debug, clap::Args)]
@@ -54,6 +55,7 @@ pub async fn serve(config: Config, source: Option<Source>) -> Result<(), Failure
     let reloader = source.map(Reloader::new).transpose()?;
     let lock = lock::in_force(&config, &config_path).map_err(rejected)?;
     prepare_process()?;
+    let _purging = AbortOnDropHandle::new(tokio::spawn(give_memory_back()));
     net::reveal_headers(&config.debug.reveal_headers);
 
     // Ports first: if one is taken, no child has been started.
@@ -108,6 +110,14 @@ fn prepare_process() -> std::io::Result<()> {
         Rlimit { current: current.max(Some(maximum.unwrap_or(u64::MAX).min(65_536))), maximum },
     );
     if getpid().is_init() { upstream::reap_orphans() } else { Ok(()) }
+}
+
+/// The allocator returns free memory to the system only in the course of other work, which an idle process has none of.
+async fn give_memory_back() {
+    loop {
+        tokio::time::sleep(PURGE_EVERY).await;
+        mimalloc::collect(false);
+    }
 }
 
 async fn bind(host: &str, port: u16, flag: &str) -> Result<TcpListener, Failure> {
