@@ -22,8 +22,18 @@ if [[ ! " $* " =~ \ (--no-peers|--profile|--list|--help)\  ]]; then
   PATH=$UMCP_TOOLS/$fastmcp/bin:$PATH
 fi
 
+capture() { node "$SUITES/support/capture.ts" "$1"; }
+
+need_node
+captures=captures-$(digest "$SUITES/support/capture.ts" "$SUITES/package-lock.json")
+install_once "$captures" capture
+export BENCH_CAPTURES=$UMCP_TOOLS/$captures
+
 # Cargo starts a benchmark in the package's folder, and paths are relative to the caller's.
 BENCH_CWD=$PWD
 export BENCH_CWD
 cd "$ROOT"
-exec cargo bench --locked --quiet --profile "${BENCH_PROFILE:-release}" --bench compare -- "$@"
+# Linked as in the image.
+export RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs"
+exec cargo bench --locked --quiet --profile "${BENCH_PROFILE:-release}" --target "$(rustc --print host-tuple)" \
+  --bench compare -- "$@"

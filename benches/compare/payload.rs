@@ -8,7 +8,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::setup::{KIB, Shape};
+use crate::setup::{CAPTURES, KIB, Shape};
 
 /// A JSON value, and its place in a message.
 pub struct Payload {
@@ -58,6 +58,10 @@ fn sentence(rng: &mut Rng, words: usize) -> String {
 
 /// About `size` bytes of JSON: a string, or an array of objects for `Shape::Structured`.
 pub fn generate(shape: Shape, size: usize) -> Bytes {
+    if let Shape::Captured(index) = shape {
+        let folder = std::env::var("BENCH_CAPTURES").expect("benches/run.sh sets BENCH_CAPTURES");
+        return std::fs::read(format!("{folder}/{}", CAPTURES[index])).expect("a captured payload").into();
+    }
     let mut rng = Rng::with_seed(7);
     let mut pieces = Vec::new();
     let mut text = String::from(if shape == Shape::Structured { "[" } else { "\"" });
@@ -80,7 +84,7 @@ pub fn generate(shape: Shape, size: usize) -> Bytes {
 
 fn piece(shape: Shape, rng: &mut Rng) -> String {
     match shape {
-        Shape::Plain => sentence(rng, 12) + ". ",
+        Shape::Plain | Shape::Captured(_) => sentence(rng, 12) + ". ",
         Shape::Base64 => BASE64_STANDARD.encode((0..768).map(|_| rng.u8(..)).collect::<Vec<_>>()),
         Shape::Escapes => {
             let escapes = [r"\n", r"\n\t", r#"\""#, r#"\": \""#, r"\\", r"\r\n", r"\u00e9", "ü→"];

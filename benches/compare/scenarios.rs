@@ -127,13 +127,13 @@ async fn large_messages(machine: &Machine, plan: &Plan) -> Result<Figures> {
     let mut subject = Subject::start(machine, Kind::Umcp, setup).await?;
     let before = subject.process().context("no process")?.resident_mib()?;
     subject.round(plan.round * plan.rounds).await?;
-    sleep(Duration::from_secs(5)).await;
+    sleep(Duration::from_secs(8)).await;
     let process = subject.process().context("no process")?;
     let (peak, kept) = (process.peak_mib()? - before, process.resident_mib()? - before);
     subject.stop().await?;
     Ok(vec![
         figure("peak growth over the 80 MiB in flight", peak / (callers * mib) as f64, "×", 3.0),
-        figure("growth still held 5 s later", kept, "MiB", None),
+        figure("growth still held 8 s later", kept, "MiB", None),
     ])
 }
 

@@ -76,7 +76,12 @@ pub enum Shape {
     Base64,
     Escapes,
     Structured,
+    /// A text that a real server sent, by its place in [`CAPTURES`]. It has a size of its own.
+    Captured(usize),
 }
+
+/// The files that `tests/suites/support/capture.ts` writes.
+pub const CAPTURES: [&str; 5] = ["markdown", "source", "source-x10", "tree", "tree-x10"];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Era {

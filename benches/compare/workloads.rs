@@ -1,7 +1,7 @@
 //! The table of workloads: what each one runs, what it is compared with, and its targets.
 
 use crate::setup::Era::{Legacy, Modern};
-use crate::setup::{Job, KIB, Key, MIB, Route, SMALL, Setup, Shape};
+use crate::setup::{CAPTURES, Job, KIB, Key, MIB, Route, SMALL, Setup, Shape};
 
 pub struct Workload {
     pub name: String,
@@ -116,6 +116,14 @@ fn large_messages(table: &mut Table) {
             table.add(format!("arguments/{size}/{name}"), setup).against(Rival::Nginx, limit);
         }
     }
+    for (index, name) in CAPTURES.into_iter().enumerate() {
+        let text = Shape::Captured(index);
+        table.add(format!("captured/result/{name}"), large(Job::Result(text, 0))).against(Rival::Nginx, 3.0);
+        if name.starts_with("source") {
+            let setup = large(Job::Arguments(text, 0));
+            table.add(format!("captured/arguments/{name}"), setup).against(Rival::Nginx, 3.0);
+        }
+    }
     for tools in [500, 5000] {
         table.add(format!("list/{tools}"), Setup { tools, ..large(Job::List) }).against(Rival::Nginx, 1.0);
     }
@@ -134,7 +142,8 @@ fn other_paths(table: &mut Table) {
     table.add("resource/1MiB", large(Job::Resource(MIB))).against(call(LARGE), 2.0);
     table.add("progress/100", Setup { job: Job::Progress(100), ..SMALL }).against(call(SMALL), 102.0);
     for (agent, upstream) in [(Modern, Legacy), (Legacy, Modern)] {
-        let plain = Setup { agent, upstream, ..SMALL };
+        // A question waits 20 ms for others, so one caller alone would measure a process waking up.
+        let plain = Setup { agent, upstream, ..BUSY };
         let name = format!("question/{}-{}", agent.name(), upstream.name());
         table.add(name, Setup { job: Job::Question, ..plain }).against(call(plain), 4.0);
     }
