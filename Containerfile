@@ -8,7 +8,7 @@ COPY . .
 # Cargo goes by modification times, and the cache may have seen another checkout: hence `touch`.
 RUN --mount=type=cache,id=umcp-target,target=/target \
     target=$(rustc --print host-tuple) && touch src/lib.rs src/main.rs && \
-    RUSTFLAGS="-C target-feature=+crt-static" \
+    RUSTFLAGS="-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs" \
     cargo rustc --locked --release --bin umcp --target "$target" --target-dir /target -- -C strip=symbols && \
     install -D "/target/$target/release/umcp" /out/umcp && \
     install -m 644 /etc/ssl/certs/ca-certificates.crt /out/
