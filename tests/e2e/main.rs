@@ -31,6 +31,7 @@ mod spans;
 mod stdio;
 mod streams;
 mod stress_limits;
+mod stress_overload;
 mod stress_soak;
 mod support;
 mod tasks;

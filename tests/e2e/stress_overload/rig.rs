@@ -1,0 +1,163 @@
+//! umcp under a load, with the checks that hold for any: probes answer, memory is capped, and it recovers.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::peers::{self, Caller, Ending};
+use crate::support::listener::Listener;
+use crate::support::procfs::{self, MIB, mebibytes};
+use crate::support::*;
+
+/// Room in a message for all but its padding.
+const ENVELOPE: usize = 1024;
+pub const DEFAULT_BUDGET: usize = 128 * MIB;
+/// Exports of spans that overlap each leave a connection, which stays for minutes.
+const COLLECTOR_CONNECTIONS: usize = 8;
+
+/// `amount` with `UMCP_OVERLOAD=full`, and otherwise an eighth of it.
+pub fn scaled(amount: usize) -> usize {
+    match std::env::var("UMCP_OVERLOAD").as_deref() {
+        Ok("full") => amount,
+        Ok(other) => panic!("UMCP_OVERLOAD is {other:?}, and may only be `full`"),
+        Err(_) => amount / 8,
+    }
+}
+
+pub fn largest() -> usize {
+    scaled(32 * MIB)
+}
+
+pub fn budget() -> usize {
+    scaled(DEFAULT_BUDGET)
+}
+
+/// What docs/limits.md tells users to give the container.
+pub fn memory_needed(budget: usize, connections: usize) -> usize {
+    32 * MIB + 3 * budget + connections * (40 << 10)
+}
+
+pub type Endings = BTreeMap<Ending, usize>;
+
+pub struct Rig {
+    pub umcp: Umcp,
+    pub padding: Bytes,
+    runs: Arc<AtomicUsize>,
+    _upstream: Listener,
+    _collector: Listener,
+}
+
+impl Rig {
+    /// `size` is that of a message with padding.
+    pub async fn start(size: usize, server: Value) -> Self {
+        procfs::allow_many_files();
+        let (padding, runs) = (Bytes::from(vec![b'x'; size - ENVELOPE]), Arc::default());
+        let upstream = peers::upstream(padding.clone(), Arc::clone(&runs));
+        let accept = |_| Box::pin(async { Ok(http::Response::new(listener::full(""))) }) as _;
+        let collector = Listener::http(None, Arc::new(accept));
+        let sizes = json!({"maxMessageSize": format!("{}B", largest()), "maxBytesInFlight": format!("{}B", budget())});
+        let providers = config([("a", json!({"url": format!("http://{}/mcp", upstream.address)}))]);
+        let launch = Umcp::with(merge(providers, json!({"server": merge(sizes, server)})));
+        let umcp =
+            launch.env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}", collector.address)).start().await;
+        Self { umcp, padding, runs, _upstream: upstream, _collector: collector }
+    }
+
+    /// Runs `callers` at once, each for as long as `next` gives it a tool and its padding. Only answered calls may run.
+    pub async fn crowd(
+        &self,
+        callers: usize,
+        next: impl Fn(usize, usize) -> Option<(&'static str, Bytes)>,
+    ) -> Endings {
+        let before = self.runs.load(Ordering::Relaxed);
+        let call = async |index| {
+            let (mut caller, mut endings) = (Caller::new(&self.umcp), Vec::new());
+            while let Some((tool, padding)) = next(index, endings.len()) {
+                let expected = if tool == "small" { 0 } else { self.padding.len() };
+                endings.push(caller.call(tool, padding, expected).await);
+                if endings.last() == Some(&Ending::Refused) {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+            endings
+        };
+        let mut endings = Endings::new();
+        for ending in join_all((0..callers).map(call)).await.into_iter().flatten() {
+            *endings.entry(ending).or_default() += 1;
+        }
+        assert_eq!(
+            self.runs.load(Ordering::Relaxed) - before,
+            endings[&Ending::Answered],
+            "runs and answers"
+        );
+        endings
+    }
+
+    /// Runs `load`, during which umcp's memory may grow by what is documented for so many `connections`.
+    pub async fn endure(mut self, connections: usize, load: impl AsyncFnOnce(&Self)) {
+        let (pid, port) = (self.umcp.pid(), self.umcp.admin_port);
+        self.assert_serves().await;
+        let (resident, heap, files) =
+            (procfs::status(pid, "VmRSS").unwrap(), procfs::heap(pid), procfs::open_files(pid));
+        let (stop, stopped) = mpsc::channel::<()>();
+        let prober = std::thread::spawn(move || probe(port, &stopped));
+        let forget_log = async {
+            loop {
+                self.umcp.take_log();
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        let began = Instant::now();
+        tokio::select! {
+            () = load(&self) => {}
+            _ = forget_log => {}
+        }
+        let (ended, peak) = (Instant::now(), procfs::status(pid, "VmHWM").unwrap());
+        self.assert_serves().await;
+        let recovery = ended.elapsed();
+        drop(stop);
+        let slowest = prober.join().expect("every probe is answered");
+        println!(
+            "{:.1?} of load; memory {} idle, {} at its peak; slowest probe {slowest:.0?}; next call {recovery:.0?}",
+            ended - began,
+            mebibytes(resident),
+            mebibytes(peak),
+        );
+        let cap = memory_needed(budget(), connections);
+        assert!(peak - resident <= cap, "memory grew by more than {}", mebibytes(cap));
+
+        self.umcp.wait_for_metric("umcp_bytes_in_flight", &[], 0.0).await;
+        self.umcp.wait_for_metric("umcp_tool_calls_in_flight", &[], 0.0).await;
+        until("sockets to close", async || procfs::open_files(pid) <= files + COLLECTOR_CONNECTIONS).await;
+        let (now, after) = (mebibytes(procfs::heap(pid)), ended.elapsed());
+        println!("heap {} before, {now} after {after:.1?}", mebibytes(heap));
+        self.umcp.stop().await;
+    }
+
+    async fn assert_serves(&self) {
+        assert_eq!(Caller::new(&self.umcp).call("small", Bytes::new(), 0).await, Ending::Answered);
+    }
+}
+
+/// Probes as a kubelet does, from a thread that the load does not hold up. Returns the longest wait.
+fn probe(port: u16, stopped: &mpsc::Receiver<()>) -> Duration {
+    let mut slowest = Duration::ZERO;
+    while stopped.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+        for path in ["/healthz", "/readyz"] {
+            let (began, mut response) = (Instant::now(), String::new());
+            let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).unwrap();
+            stream.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+            write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+            stream.read_to_string(&mut response).unwrap();
+            assert_contains(&response, " 200 OK");
+            slowest = slowest.max(began.elapsed());
+        }
+    }
+    slowest
+}
