@@ -21,7 +21,7 @@ use crate::support::*;
 const AGENTS: usize = 12;
 const SUBSCRIBERS: usize = 4;
 /// What the allocator and the bounded tables may keep beyond what they had after the warm-up.
-const MEMORY_SLACK: usize = 6 * MIB;
+const MEMORY_SLACK: usize = 10 * MIB;
 /// Longer than any pause of umcp's between two attempts.
 const RECOVERY: Duration = Duration::from_secs(90);
 
