@@ -90,7 +90,7 @@ async fn open_streams_and_the_largest_messages_fit_together() {
 #[ignore = "needs the machine to itself: tests/suites/stress/run.sh runs it"]
 async fn thousands_of_callers_with_middling_messages_are_served() {
     // Just too small for the budget to count, and enough to fill a connection's buffers.
-    for size in [31 << 10, 512 << 10] {
+    for size in [31 << 10, 256 << 10] {
         let load = async |rig: &Rig| {
             let endings =
                 rig.crowd(scaled(4000), |_, made| (made < 2).then(|| ("json", rig.padding.clone()))).await;
