@@ -12,6 +12,7 @@ use crate::call::{CallError, Frame, Sink};
 use crate::telemetry::events::{Arguments, ProviderLog};
 use crate::telemetry::redact;
 use crate::wire::message::{self, Malformed, Parsed};
+use crate::wire::sse::TooLarge;
 use crate::wire::{LogLevel, Message, Object, RpcError, code, json, lines, meta};
 
 /// How many questions of one upstream session may be open at once.
@@ -55,6 +56,16 @@ impl Link {
             }
         }
         understood
+    }
+
+    /// Takes the two ends of a message over the limit, from a stream that belongs to no one request.
+    pub fn too_large(&self, head: &[u8], tail: &[u8]) {
+        let error: TooLarge = TooLarge(self.home.env.max_message_size);
+        match message::id_at_ends(head, tail) {
+            // A request of the upstream's has an id too, from its own count.
+            Some(id) if is_meant_as_response(&[head, tail].concat()) => self.settle(&id, Err(error.into())),
+            _ => self.skipped(&error.to_string()),
+        }
     }
 
     pub fn settle(&self, id: &[u8], outcome: super::inbox::Outcome) {
@@ -190,7 +201,7 @@ impl Link {
     }
 }
 
-pub fn is_meant_as_response(text: &[u8]) -> bool {
+fn is_meant_as_response(text: &[u8]) -> bool {
     let has = |word: &str| memchr::memmem::find(text, word.as_bytes()).is_some();
     has("\"jsonrpc\"") && (has("\"result\"") || has("\"error\""))
 }

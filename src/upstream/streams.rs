@@ -77,7 +77,7 @@ async fn get(link: Arc<Link>, lists: bool, opened: oneshot::Sender<()>) {
                     std::future::pending().await
                 };
                 let read = async {
-                    while let Ok(Some(event)) = reader.next().await {
+                    while let Ok(Some(event)) = reader.next_shared(&link).await {
                         if event.is_message() && !link.receive(&event.data).await {
                             is_stream = reader.is_events();
                             link.home.step("skipped an event that is not JSON-RPC", None);

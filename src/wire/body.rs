@@ -98,6 +98,11 @@ impl Decoder {
         self.next_event()
     }
 
+    /// See [`sse::Decoder::pass_over`].
+    pub fn pass_over(&mut self) -> Option<(Bytes, Bytes)> {
+        if let State::Events(events) = &mut self.state { events.pass_over() } else { None }
+    }
+
     /// The message that the body's end completes. An event that was cut off is none.
     pub fn finish(&mut self) -> Option<Event> {
         let text = match &mut self.state {

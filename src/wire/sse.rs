@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::lines::{Line, Lines};
+use super::lines::{self, Line, Lines};
 use super::{Rope, json};
 
 pub const KEEP_ALIVE: &str = ": keep-alive\n\n";
@@ -45,6 +45,10 @@ pub struct Decoder {
     kind: Bytes,
     data: Option<Bytes>,
     id: Option<Bytes>,
+    /// The line that was refused for its length.
+    overlong: Option<Line>,
+    /// What is kept of the event that is being passed over.
+    ends: Option<(Bytes, Bytes)>,
     pub resume: Resume,
 }
 
@@ -53,7 +57,8 @@ impl Decoder {
     pub fn new(received: BytesMut, limit: usize) -> Self {
         let mut lines = Lines::new(limit + "data: ".len()).ending_at_cr();
         *lines.buffer() = received;
-        Self { lines, limit, kind: Bytes::new(), data: None, id: None, resume: Resume::default() }
+        let (kind, resume) = (Bytes::new(), Resume::default());
+        Self { lines, limit, kind, data: None, id: None, overlong: None, ends: None, resume }
     }
 
     pub fn push(&mut self, chunk: &[u8]) {
@@ -67,20 +72,61 @@ impl Decoder {
     /// The next whole event that has data.
     pub fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
         while let Some(line) = self.lines.next_line() {
-            let Line::Whole(line) = line else { return Err(TooLarge(self.limit)) };
+            let Line::Whole(line) = line else {
+                self.overlong = Some(line);
+                return Err(TooLarge(self.limit));
+            };
             if !line.is_empty() {
                 self.field(&line)?;
                 continue;
             }
-            if let Some(id) = self.id.take() {
-                self.resume.id = (!id.is_empty()).then_some(id);
-            }
-            let kind = std::mem::take(&mut self.kind);
+            let kind = self.end_event();
             if let Some(data) = self.data.take().filter(|data| !data.trim_ascii().is_empty()) {
                 return Ok(Some(Event { kind, data }));
             }
         }
         if self.lines.overflowed() { Err(TooLarge(self.limit)) } else { Ok(None) }
+    }
+
+    /// Drops the rest of the event that was too large. Once that has ended, gives the start and the end of its data.
+    pub fn pass_over(&mut self) -> Option<(Bytes, Bytes)> {
+        loop {
+            let line: Option<Line> = self.overlong.take().or_else(|| self.lines.next_line());
+            if let Some(Line::Whole(line)) = &line
+                && !line.is_empty()
+            {
+                _ = self.field(line);
+                continue;
+            }
+            if let Some((head, tail)) = self.data.take().map(|data| lines::ends(&data)) {
+                self.keep_ends(&head, &tail);
+            }
+            match line? {
+                Line::Whole(_) => {
+                    self.end_event();
+                    return Some(self.ends.take().unwrap_or_default());
+                }
+                Line::TooLong { head, tail } => {
+                    if let Some(head) = head.strip_prefix(b"data:") {
+                        self.keep_ends(head, &tail);
+                    }
+                }
+            }
+        }
+    }
+
+    fn keep_ends(&mut self, head: &[u8], tail: &[u8]) {
+        let (first, last) = self.ends.take().unwrap_or_default();
+        let joined = |before: &[u8], after: &[u8]| lines::ends(&[before, after].join(&b'\n'));
+        self.ends = Some((joined(&first, head).0, joined(&last, tail).1));
+    }
+
+    /// Returns the event's type.
+    fn end_event(&mut self) -> Bytes {
+        if let Some(id) = self.id.take() {
+            self.resume.id = (!id.is_empty()).then_some(id);
+        }
+        std::mem::take(&mut self.kind)
     }
 
     fn field(&mut self, line: &Bytes) -> Result<(), TooLarge> {

@@ -39,6 +39,33 @@ fn messages(body: &[u8], step: usize, length: Option<usize>) -> Vec<Value> {
     events.iter().map(|event| serde_json::from_slice(&event.data).unwrap()).collect()
 }
 
+#[test]
+fn the_stream_goes_on_after_an_event_that_is_too_large() {
+    let (one_line, many_lines) = ("1,".repeat(20_000), "1,\r\ndata: ".repeat(5000));
+    for (filling, step) in [(&one_line, 7), (&one_line, 1 << 20), (&many_lines, 7), (&many_lines, 1 << 20)] {
+        let body = format!("data: {{\"result\":[{filling}1],\ndata: \"id\":7}}\nid: e1\n\ndata: next\n\n");
+        let (mut decoder, mut passing, mut seen) = (body::Decoder::new(5000, None), false, Vec::new());
+        for chunk in body.as_bytes().chunks(step) {
+            decoder.push(chunk);
+            loop {
+                if passing {
+                    let Some((head, tail)) = decoder.pass_over() else { break };
+                    seen.extend(message::id_at_ends(&head, &tail));
+                }
+                let next = decoder.next_event();
+                passing = next.is_err();
+                match next {
+                    Ok(None) => break,
+                    next => seen.extend(next.ok().flatten().map(|event| event.data)),
+                }
+            }
+            assert!(decoder.buffered() <= 5020);
+        }
+        assert_eq!(seen, ["7", "next"]);
+        assert_eq!(decoder.resume().unwrap().id.as_deref(), Some(&b"e1"[..]));
+    }
+}
+
 fn refusal(text: &str) -> (Option<Bytes>, i64) {
     let malformed = message::parse(&Bytes::from(text.to_owned())).unwrap_err();
     (malformed.id, malformed.error.code())

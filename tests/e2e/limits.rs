@@ -90,6 +90,26 @@ async fn an_oversize_result_is_an_error_that_names_the_limit() {
 }
 
 #[tokio::test]
+async fn an_oversize_event_of_http_and_sse_fails_only_its_own_call() {
+    let upstream = Upstream::sse();
+    upstream.tool("huge", |_| async { Reply::Verbatim(text_result(300_000)) });
+    upstream.tool("patient", |call| async move {
+        call.progress(1).await;
+        call.released().await;
+        call.notify("notifications/message", json!({"level": "info", "data": "x".repeat(20_000)})).await;
+        Reply::text("still here")
+    });
+    let umcp = limited(&upstream, json!({"maxMessageSize": "16KiB"})).await;
+    let agent = umcp.agent(Legacy).await;
+    let mut patient = agent.begin_call("t_a_patient", json!({}));
+    patient.expect("notifications/progress").await;
+    assert_contains(agent.call("t_a_huge", json!({})).await.failure(), "maxMessageSize");
+    upstream.release();
+    assert_eq!(patient.finish().await.text(), "still here");
+    umcp.wait_for_event("provider.message_skipped", json!({})).await;
+}
+
+#[tokio::test]
 async fn deep_nesting_is_refused_in_both_directions() {
     let nested = |depth: usize| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
     let upstream = Upstream::http(Legacy);

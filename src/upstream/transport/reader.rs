@@ -4,6 +4,7 @@ use crate::call::CallError;
 use crate::call::budget::Claim;
 use crate::net::Response;
 use crate::upstream::Environment;
+use crate::upstream::link::Link;
 use crate::wire::body::Decoder;
 use crate::wire::sse::{Event, Resume};
 
@@ -37,6 +38,27 @@ impl<'a> Reader<'a> {
             }
         };
         Ok(event.map(|Event { kind, data }| Event { kind, data: self.claim.attach(data) }))
+    }
+
+    /// For a stream that all of a session's calls share: an event over the limit fails only the call that it answers.
+    pub async fn next_shared(&mut self, link: &Link) -> Result<Option<Event>, CallError> {
+        loop {
+            match self.next().await {
+                Err(CallError::TooLarge(_)) if self.is_events() => {}
+                next => return next,
+            }
+            let (head, tail) = loop {
+                let ends = self.decoder.pass_over();
+                self.claim = Claim::default();
+                if let Some(ends) = ends {
+                    break ends;
+                }
+                self.claim.grow(&self.env.budget, self.decoder.buffered()).await;
+                let Some(chunk) = self.response.chunk().await? else { return Ok(None) };
+                self.decoder.push(&chunk);
+            };
+            link.too_large(&head, &tail);
+        }
     }
 
     pub fn is_events(&self) -> bool {

@@ -20,7 +20,7 @@ pub async fn connect(home: &Arc<Home>, tenancy: &Tenancy) -> Result<Owned, CallE
         };
         let _ = ready.send(Ok(()));
         let error = loop {
-            match reader.next().await {
+            match reader.next_shared(&link).await {
                 Ok(Some(event)) if !event.is_message() || link.receive(&event.data).await => {}
                 Ok(Some(_)) => link.skipped("an event is not JSON-RPC"),
                 Ok(None) => break CallError::Disconnected("the upstream closed its event stream".into()),

@@ -22,11 +22,9 @@ use crate::call::pipe::{LineReader, write_lines};
 use crate::telemetry::events::{ProviderExited, ProviderStderr};
 use crate::telemetry::redact;
 use crate::upstream::Home;
-use crate::upstream::delivery::is_meant_as_response;
 use crate::upstream::link::{Link, Owned, Tenancy, Transport};
 use crate::wire::lines::Line;
-use crate::wire::sse::TooLarge;
-use crate::wire::{Method, Object, Rope, message};
+use crate::wire::{Method, Object, Rope};
 
 /// All that a child gets of umcp's own environment, beside the `LC_*` variables.
 const INHERITED: &str = "PATH HOME USER LOGNAME SHELL TERM TMPDIR TZ LANG SSL_CERT_FILE SSL_CERT_DIR \
@@ -165,13 +163,7 @@ async fn read_stdout(link: Arc<Link>, stdout: pipe::Receiver) {
         match line {
             Line::Whole(line) if link.receive(&line).await => {}
             Line::Whole(line) => drop(report(&link, "stdout", &line[..line.len().min(STDERR_LINE)])),
-            Line::TooLong { head, tail } => match message::id_at_ends(&head, &tail) {
-                // A request of the child's has an id too, from its own count.
-                Some(id) if is_meant_as_response(&[head, tail].concat()) => {
-                    link.settle(&id, Err(TooLarge(limit).into()))
-                }
-                _ => link.skipped(&TooLarge(limit).to_string()),
-            },
+            Line::TooLong { head, tail } => link.too_large(&head, &tail),
         }
     }
 }
