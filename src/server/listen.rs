@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dispatch::{MAX_SUBSCRIPTIONS, Trace};
 use super::{Inbound, Server, changes, routing};
+use crate::call::seal::TaskId;
 use crate::call::{CallError, Frame, Sink, Watch};
 use crate::wire::{Abilities, Method, Object, RpcError, Writer, json, meta};
 
@@ -64,7 +65,7 @@ impl Server {
         loop {
             let frame = tokio::select! {
                 () = self.draining.cancelled() => break,
-                Some(update) = updates.recv() => update,
+                Some(update) = updates.recv() => self.with_public_links(update),
                 list = changes::next(&mut published, &seen) => match changes::LISTS[list] {
                     (method, key) if filter.is_true(key) => notice(method, Object::new()),
                     _ => continue,
@@ -74,5 +75,15 @@ impl Server {
         }
         Ok(Object::new()
             .with("_meta", Object::new().with(meta::SUBSCRIPTION_ID, inbound.id.clone()).to_bytes()))
+    }
+
+    /// The notice of a finished task carries its result, whose links must lead back to the task's provider.
+    fn with_public_links(&self, mut update: Frame) -> Frame {
+        if let Frame::Notice { params, .. } = &mut update
+            && let Some(task) = params.text("taskId").and_then(|id| TaskId::open(&id))
+        {
+            self.gateway.snapshot().uris.rewrite(&task.provider_id.into(), params);
+        }
+        update
     }
 }

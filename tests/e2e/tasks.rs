@@ -127,3 +127,22 @@ async fn a_session_lists_its_last_256_tasks_but_none_with_a_huge_id() {
     }
     assert_eq!(agent.list("tasks/list", "tasks").await.len(), 256);
 }
+
+#[tokio::test]
+async fn a_link_in_the_notice_of_a_task_leads_to_its_provider() {
+    let upstreams = [worker(Modern, "a"), worker(Modern, "b")];
+    for upstream in &upstreams {
+        upstream.set_greeting(json!({"capabilities": merge(capability(Modern), json!({"resources": {}}))}));
+        upstream.set_list("resources", json!([{"uri": "file:///out", "name": "out"}]));
+    }
+    let umcp = Umcp::start(config([("a", upstreams[0].provider()), ("b", upstreams[1].provider())])).await;
+    let agent = Agent::new(&umcp.url(), Modern).capabilities(capability(Modern));
+    let id = agent.call("t_b_build", json!({})).await.result()["taskId"].clone();
+    let mut stream = agent.begin("subscriptions/listen", json!({"notifications": {"taskIds": [id]}}));
+    stream.next().await.unwrap();
+    let result = json!({"content": [{"type": "resource_link", "uri": "file:///out", "name": "out"}]});
+    let done = json!({"taskId": "job", "status": "completed", "result": result});
+    upstreams[1].broadcast("notifications/tasks", done).await;
+    let notice = stream.expect("notifications/tasks").await;
+    assert_eq!(notice["params"]["result"]["content"][0]["uri"], "file://umcp-t.b//out");
+}
