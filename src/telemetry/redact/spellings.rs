@@ -2,26 +2,40 @@
 
 use std::fmt::Write;
 
+use Hex::{Lower, Upper};
+
 /// What a JSON encoder escapes beyond what it must.
-struct JsonStyle {
+struct JsonStyle<'a> {
     slash: bool,
-    non_ascii: bool,
-    as_unicode: &'static str,
-    upper_hex: bool,
+    non_ascii: Option<Hex>,
+    /// The characters that it writes as `\u` escapes, in the case of `hex`.
+    as_unicode: &'a str,
+    hex: Hex,
 }
 
-const MINIMAL: JsonStyle = JsonStyle { slash: false, non_ascii: false, as_unicode: "", upper_hex: false };
+#[derive(Clone, Copy)]
+enum Hex {
+    Lower,
+    Upper,
+}
+
+const MINIMAL: JsonStyle = JsonStyle { slash: false, non_ascii: None, as_unicode: "", hex: Lower };
 
 const JSON_STYLES: [JsonStyle; 8] = [
     MINIMAL,
-    JsonStyle { slash: true, ..MINIMAL },     // Foundation, org.json
-    JsonStyle { non_ascii: true, ..MINIMAL }, // Python
-    JsonStyle { non_ascii: true, upper_hex: true, ..MINIMAL }, // Jackson
-    JsonStyle { slash: true, non_ascii: true, ..MINIMAL }, // PHP
+    JsonStyle { slash: true, ..MINIMAL }, // Foundation, org.json
+    JsonStyle { non_ascii: Some(Lower), ..MINIMAL }, // Python
+    JsonStyle { non_ascii: Some(Upper), hex: Upper, ..MINIMAL }, // Jackson
+    JsonStyle { slash: true, non_ascii: Some(Lower), ..MINIMAL }, // PHP
     JsonStyle { as_unicode: "<>&\u{2028}\u{2029}", ..MINIMAL }, // Go
     JsonStyle { as_unicode: "<>&='\u{2028}\u{2029}", ..MINIMAL }, // Gson
-    JsonStyle { as_unicode: "<>&'\"+`", non_ascii: true, upper_hex: true, slash: false }, // .NET
+    JsonStyle { as_unicode: "<>&'\"+`", non_ascii: Some(Upper), hex: Upper, slash: false }, // .NET
 ];
+
+/// The punctuation that encoders' options escape, each group on its own: PHP's `JSON_HEX_*`, Flask, Django, Json.NET.
+const OPTIONAL_ESCAPES: [&str; 6] = ["<>", "&", "'", "\"", "+`", "="];
+/// The mixes of those multiply, so a longer value gets only [`JSON_STYLES`].
+const MAX_MIXED: usize = 4096;
 
 /// The punctuation that a URL encoder leaves alone: RFC 3986, Python's `quote`, `encodeURIComponent`,
 /// HTML forms, .NET, and a URL's userinfo.
@@ -44,8 +58,32 @@ pub fn spellings(value: &str) -> Vec<String> {
         let escaped = all.iter().flat_map(|text| JSON_STYLES.iter().map(|style| json_escaped(text, style)));
         all.extend(escaped.collect::<Vec<_>>());
     }
+    if value.len() <= MAX_MIXED {
+        all.extend(mixes(value).into_iter().flat_map(|mix| [json_escaped(&mix, &MINIMAL), mix]));
+    }
     all.sort_unstable();
     all.dedup();
+    all
+}
+
+/// `value` in a JSON string, under each choice of the options that make a difference to it.
+fn mixes(value: &str) -> Vec<String> {
+    let mut choices: Vec<String> = vec![String::new()];
+    for group in OPTIONAL_ESCAPES.iter().filter(|group| group.chars().any(|c| value.contains(c))) {
+        choices.extend(choices.clone().into_iter().map(|choice| choice + group));
+    }
+    let slashes: &[bool] = if value.contains('/') { &[false, true] } else { &[false] };
+    let beyond_ascii: &[Option<Hex>] =
+        if value.is_ascii() { &[None] } else { &[None, Some(Lower), Some(Upper)] };
+    let mut all: Vec<String> = Vec::new();
+    for as_unicode in &choices {
+        for &slash in slashes {
+            for &non_ascii in beyond_ascii {
+                let style = |hex| JsonStyle { slash, non_ascii, as_unicode, hex };
+                all.extend([Lower, Upper].map(|hex| json_escaped(value, &style(hex))));
+            }
+        }
+    }
     all
 }
 
@@ -71,18 +109,24 @@ fn json_escaped(value: &str, style: &JsonStyle) -> String {
             '\t' => out.push_str("\\t"),
             '\u{8}' => out.push_str("\\b"),
             '\u{c}' => out.push_str("\\f"),
-            _ if c < ' ' || style.as_unicode.contains(c) || (style.non_ascii && !c.is_ascii()) => {
-                for unit in c.encode_utf16(&mut [0; 2]) {
-                    let _ = match style.upper_hex {
-                        true => write!(out, "\\u{unit:04X}"),
-                        false => write!(out, "\\u{unit:04x}"),
-                    };
-                }
-            }
+            _ if c < ' ' || style.as_unicode.contains(c) => push_escape(&mut out, c, style.hex),
+            _ if !c.is_ascii() => match style.non_ascii {
+                Some(hex) => push_escape(&mut out, c, hex),
+                None => out.push(c),
+            },
             '"' | '\\' => out.extend(['\\', c]),
             '/' if style.slash => out.push_str("\\/"),
             _ => out.push(c),
         }
     }
     out
+}
+
+fn push_escape(out: &mut String, c: char, hex: Hex) {
+    for unit in c.encode_utf16(&mut [0; 2]) {
+        let _ = match hex {
+            Upper => write!(out, "\\u{unit:04X}"),
+            Lower => write!(out, "\\u{unit:04x}"),
+        };
+    }
 }

@@ -47,6 +47,29 @@ fn a_value_is_found_however_it_was_encoded() {
 }
 
 #[test]
+fn a_key_is_found_whichever_of_its_punctuation_is_escaped() {
+    drop(hold("k+/=<y>&'é"));
+    for (encoder, spelling) in [
+        ("Go", r"k+/=\u003cy\u003e\u0026'é"),
+        ("Gson", r"k+/\u003d\u003cy\u003e\u0026\u0027é"),
+        (".NET", r"k\u002B/=\u003Cy\u003E\u0026\u0027\u00E9"),
+        ("Json.NET with EscapeHtml", r"k+/=\u003cy\u003e\u0026\u0027é"),
+        ("Python", r"k+/=<y>&'\u00e9"),
+        ("Flask", r"k+/=\u003cy\u003e\u0026\u0027\u00e9"),
+        ("Django", r"k+/=\u003Cy\u003E\u0026'\u00e9"),
+        ("PHP", r"k+\/=<y>&'\u00e9"),
+        ("PHP with JSON_HEX_TAG", r"k+\/=\u003Cy\u003E&'\u00e9"),
+        ("PHP with every JSON_HEX flag", r"k+\/=\u003Cy\u003E\u0026\u0027\u00e9"),
+        ("a mix of options", r"k\u002b\/\u003d<y>&\u0027é"),
+    ] {
+        let json = format!(r#""a {spelling} z""#);
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), "a k+/=<y>&'é z");
+        assert_eq!(scrubbed(&json), r#""a [REDACTED] z""#, "{encoder}");
+        assert_eq!(scrubbed(&json!(json).to_string()), r#""\"a [REDACTED] z\"""#, "{encoder}, nested");
+    }
+}
+
+#[test]
 fn awkward_values_leave_valid_json() {
     let _held = hold_all(["4815162342", "nightjar-77", "overlap-one-two", "one-two-three"]);
     assert_eq!(scrubbed("[-14815162342.5,1]"), r#"["[REDACTED]",1]"#);
