@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Read};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use super::{Failure, RemoteFlags, output};
+use super::{Cause, Failure, RemoteFlags, output};
 use crate::client::{Client, Error, MAX_MESSAGE, Progress};
 use crate::telemetry::redact::printable;
 use crate::telemetry::{Level, log};
@@ -49,12 +49,13 @@ pub(super) fn object(text: &str) -> Result<Bytes, String> {
 }
 
 fn arguments_from_stdin() -> Result<Bytes, Failure> {
-    let text = std::io::read_to_string(std::io::stdin().take(MAX_MESSAGE as u64 + 1))
-        .map_err(|error| Failure::new(format_args!("cannot read the arguments from stdin: {error}")))?;
+    let text = std::io::read_to_string(std::io::stdin().take(MAX_MESSAGE as u64 + 1)).map_err(|error| {
+        Failure::new(Cause::Io, format_args!("cannot read the arguments from stdin: {error}"))
+    })?;
     if text.len() > MAX_MESSAGE {
-        return Err(Failure::new("the arguments are larger than the limit of 1 GiB"));
+        return Err(Failure::new(Cause::Usage, "the arguments are larger than the limit of 1 GiB"));
     }
-    object(&text).map_err(Failure::new)
+    object(&text).map_err(|why| Failure::new(Cause::Usage, why))
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
@@ -79,7 +80,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         readable(&result).iter().try_for_each(output::line)?;
     }
     match result.is_true("isError") {
-        true => Err(Failure::new(format_args!("{tool} answered with an error"))),
+        true => Err(Failure::new(Cause::Tool, format_args!("{tool} answered with an error"))),
         false => Ok(()),
     }
 }

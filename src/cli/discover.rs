@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Failure;
 use super::signals::Stop;
+use super::{Cause, Failure};
 use crate::call::budget::Budget;
 use crate::catalog::lock::Lock;
 use crate::config::Config;
@@ -15,6 +15,8 @@ pub struct Discovered {
     pub snapshot: Arc<Snapshot>,
     /// The id of each provider that failed, and why.
     pub failed: Vec<(Arc<str>, String)>,
+    /// That of the first of them.
+    cause: Option<Cause>,
 }
 
 /// Waits for each provider's first attempt, however long that takes, and then closes them all.
@@ -28,12 +30,15 @@ pub async fn discover(config: Config, lock: Option<Lock>) -> Result<Discovered, 
         }
     };
     let interrupted = tokio::select! { () = tried => None, signal = stop.next() => Some(signal) };
-    let failed = providers.iter().filter_map(|provider| {
-        Some((provider.config().id.clone(), redact::text(&provider.status().error?.to_string()).into_owned()))
-    });
-    let discovered = Discovered { failed: failed.collect(), snapshot: gateway.publish_now() };
+    let errors: Vec<_> = providers
+        .iter()
+        .filter_map(|provider| Some((provider.config().id.clone(), provider.status().error?)))
+        .collect();
+    let cause = errors.first().map(|(_, error)| Cause::Provider(error.category(), error.suggestions()));
+    let failed = errors.into_iter().map(|(id, error)| (id, redact::text(&error.to_string()).into_owned()));
+    let discovered = Discovered { failed: failed.collect(), cause, snapshot: gateway.publish_now() };
     gateway.stop().await;
-    interrupted.map_or(Ok(discovered), |signal| Err(Failure::new(format_args!("interrupted by {signal}"))))
+    interrupted.map_or(Ok(discovered), |signal| Err(Failure::interrupted(signal)))
 }
 
 impl Discovered {
@@ -41,6 +46,6 @@ impl Discovered {
     pub fn check(&self) -> Result<(), Failure> {
         let failures: Vec<_> =
             self.failed.iter().map(|(id, error)| format!("{id} failed: {error}")).collect();
-        if failures.is_empty() { Ok(()) } else { Err(Failure::new(failures.join("; "))) }
+        self.cause.map_or(Ok(()), |cause| Err(Failure::new(cause, failures.join("; "))))
     }
 }

@@ -1,22 +1,77 @@
-//! Why a command exits with 1.
+//! Why a command exits with 1: the error's name, where to look, and what to try.
 
 use std::error::Error;
-use std::fmt;
+use std::{fmt, io};
 
+use crate::call::CallError;
 use crate::client;
+use crate::config::ConfigError;
+use crate::credentials::{NoKey, SecretError};
+use crate::debug::source;
 use crate::telemetry::Category;
 
-/// The `message` of the `cli.failed` event. Any error converts to one, with its causes.
+/// What the `cli.failed` event says.
 #[derive(Debug)]
 pub struct Failure {
-    message: String,
-    /// The category and the suggestions, where the failure is a request's.
-    pub(super) report: Option<(Category, &'static [&'static str])>,
+    /// It begins with the error's name.
+    pub message: String,
+    pub category: Category,
+    pub suggestions: &'static [&'static str],
+}
+
+/// The failures that are a command's own, and no request's.
+#[derive(Debug, Clone, Copy)]
+pub enum Cause {
+    Config,
+    Usage,
+    Io,
+    Listen,
+    NoSidecar,
+    LockDiffers,
+    Provider(Category, &'static [&'static str]),
+    Tool,
+    Timeout,
+    NoLogin,
+    Interrupted,
+}
+
+impl Cause {
+    fn report(self) -> (&'static str, Category, &'static [&'static str]) {
+        use Category::{ClientUsage, Server, Transport};
+        match self {
+            Self::Config => (
+                "INVALID_CONFIG",
+                ClientUsage,
+                &["Mend each fault that the message names, and check with `umcp validate`"],
+            ),
+            Self::Usage => ("BAD_USAGE", ClientUsage, &["Run the command with --help"]),
+            Self::Io => ("IO_ERROR", ClientUsage, &["Check the file's path, permissions and content"]),
+            Self::Listen => {
+                ("CANNOT_LISTEN", ClientUsage, &["Stop what holds the port, or choose another address"])
+            }
+            Self::NoSidecar => (
+                "NO_SIDECAR",
+                ClientUsage,
+                &["Run this in umcp's container as its user, or name its socket with --socket"],
+            ),
+            Self::LockDiffers => ("LOCK_DIFFERS", Server, &["Review the differences, then run `umcp lock`"]),
+            Self::Provider(category, suggestions) => ("PROVIDER_FAILED", category, suggestions),
+            Self::Tool => ("TOOL_ERROR", Server, &["Read the result on stdout, and check the arguments"]),
+            Self::Timeout => ("TIMEOUT", Transport, &["Read umcp's log, or raise --timeout"]),
+            Self::NoLogin => ("UNANSWERED", ClientUsage, &["Run the command again, and visit its address"]),
+            Self::Interrupted => ("CANCELLED", ClientUsage, &["If this was not meant, allow more time"]),
+        }
+    }
 }
 
 impl Failure {
-    pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), report: None }
+    pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
+        let (name, category, suggestions) = cause.report();
+        Self { message: format!("{name}: {message}"), category, suggestions }
+    }
+
+    pub fn interrupted(signal: &str) -> Self {
+        Self::new(Cause::Interrupted, format_args!("interrupted by {signal}"))
     }
 
     /// Adds `more` to the message.
@@ -25,21 +80,62 @@ impl Failure {
     }
 }
 
-impl<E: Error + 'static> From<E> for Failure {
-    fn from(error: E) -> Self {
-        let mut message = error.to_string();
-        for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-            if !message.contains(&cause) {
-                message = format!("{message}: {cause}");
-            }
+fn with_causes(error: &dyn Error) -> String {
+    let mut message: String = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
         }
-        let report = (&error as &dyn Error).downcast_ref::<client::Error>().map(client::Error::report);
-        Self { message, report }
+    }
+    message
+}
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        let (category, suggestions) = error.report();
+        Self { message: with_causes(&error), category, suggestions }
     }
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.message)
+impl From<NoKey> for Failure {
+    fn from(error: NoKey) -> Self {
+        let error: CallError = error.into();
+        Self { message: error.to_string(), category: error.category(), suggestions: error.suggestions() }
+    }
+}
+
+impl From<SecretError> for Failure {
+    fn from(error: SecretError) -> Self {
+        NoKey::Unreadable(error).into()
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::new(Cause::Config, error)
+    }
+}
+
+impl From<source::Error> for Failure {
+    fn from(error: source::Error) -> Self {
+        use source::Error::{Foreign, Format, Io, LongLine, NotACapture, Refused};
+        let cause: Cause = match error {
+            Foreign(_) => Cause::NoSidecar,
+            Refused(_) => Cause::Usage,
+            Io(..) | NotACapture(_) | Format(..) | LongLine(_) => Cause::Io,
+        };
+        Self::new(cause, error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(Cause::Io, with_causes(&error))
+    }
+}
+
+impl From<tokio::task::JoinError> for Failure {
+    fn from(error: tokio::task::JoinError) -> Self {
+        io::Error::from(error).into()
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Failure;
 use super::signals::Stop;
+use super::{Cause, Failure};
 use crate::debug::export::Export;
 use crate::debug::source::Source;
 use crate::debug::{replay, socket, view};
@@ -54,7 +54,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (source, connection) = match (open, socket.filter(|path| !path.is_empty())) {
         (Some(file), _) => (Source::open(&file)?, None),
         (None, socket) => {
-            let socket = socket.map_or_else(socket::find, |path| Ok(path.into())).map_err(Failure::new)?;
+            let socket = socket
+                .map_or_else(socket::find, |path| Ok(path.into()))
+                .map_err(|why| Failure::new(Cause::NoSidecar, why))?;
             Source::attach(&socket, &show_headers).map(|(source, connection)| (source, Some(connection)))?
         }
     };

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::discover::{Discovered, discover};
-use super::{ConfigFlags, Failure, load_config, output};
+use super::{Cause, ConfigFlags, Failure, load_config, output};
 use crate::catalog::Kind;
 use crate::catalog::lock::{self, Lock, Pins, changes, pin};
 use crate::config::{Config, ConfigError, Fault, Loaded};
@@ -40,7 +40,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let Loaded { config, path, .. } = load_config(&args.config.source())?;
     let is_enforced = config.lock_file.is_some();
     let path = config.lock_file.clone().unwrap_or_else(|| path.with_file_name(DEFAULT_FILE));
-    let failure = |error| Failure::new(about(&path, &error));
+    let failure = |error| Failure::new(Cause::Io, about(&path, &error));
     let old = match Lock::read(&path) {
         Err(lock::Error::Missing) if !args.check => None,
         read => Some(read.map_err(failure)?),
@@ -53,13 +53,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (file, summary) = (path.display(), summary(&new));
     let unreached = discovered.check().err();
     if args.check {
-        let differs = (!changes.is_empty()).then(|| {
-            format!("{} from {file}; review, then run `umcp lock`", counted(changes.len(), "difference"))
-        });
-        let problems: Vec<_> = differs.into_iter().chain(unreached.map(|why| why.to_string())).collect();
-        if !problems.is_empty() {
-            return Err(Failure::new(problems.join("; ")));
+        if !changes.is_empty() {
+            let differences = counted(changes.len(), "difference");
+            let also = unreached.map(|why| format!("; {}", why.message)).unwrap_or_default();
+            let message = format_args!("{differences} from {file}; review, then run `umcp lock`{also}");
+            return Err(Failure::new(Cause::LockDiffers, message));
         }
+        unreached.map_or(Ok(()), Err)?;
         return output::line(format_args!("{file} is up to date: {summary}"));
     }
     if old.as_ref() != Some(&new) {
@@ -71,9 +71,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             r#"To serve only these, set "lockFile": "{DEFAULT_FILE}" in the config."#
         ))?;
     }
-    unreached.map_or(Ok(()), |why| {
-        Err(Failure::new(format_args!("{why}; what the lock file had for a provider that failed was kept")))
-    })
+    unreached
+        .map_or(Ok(()), |why| Err(why.and("; what the lock file had for a provider that failed was kept")))
 }
 
 /// What is served now. Whatever could not be listed stays as it is in `old`.

@@ -10,7 +10,7 @@ use std::{
 use tokio::sync::mpsc;
 use url::Url;
 
-use super::{ConfigFlags, Failure, load_config, output};
+use super::{Cause, ConfigFlags, Failure, load_config, output};
 use crate::{
     config::{Config, Grant, Loaded, OAuth, Provider},
     credentials::oauth::{Login, Redirect},
@@ -36,14 +36,14 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let Loaded { config, path, .. } = load_config(&args.config.source())?;
-    let provider = find(&config, &args.provider).map_err(|why| {
-        Failure::new(format_args!("{why} (in {}; --config names another file)", path.display()))
-    })?;
+    let provider = find(&config, &args.provider)
+        .map_err(|why| why.and(&format!(" (in {}; --config names another file)", path.display())))?;
     let port = login_settings(&provider).and_then(|oauth| oauth.redirect_port).unwrap_or(0);
     let mut redirect = Redirect::listen(port).await.map_err(|error| {
-        Failure::new(format_args!(
-            "cannot listen on port {port} ({error}); free it or set oauth.redirectPort"
-        ))
+        Failure::new(
+            Cause::Listen,
+            format_args!("cannot listen on port {port} ({error}); free it or set oauth.redirectPort"),
+        )
     })?;
     let login = Login::begin(&provider, redirect.uri(), &args.scopes).await?;
     output::line(format_args!(
@@ -56,8 +56,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         open_browser(login.url());
     }
     let answer = tokio::time::timeout(PATIENCE, answer(&login, &mut redirect)).await;
-    let answer =
-        answer.map_err(|_| Failure::new("nobody signed in within 15 minutes; run the command again"))??;
+    let answer = answer.map_err(|_| Failure::new(Cause::NoLogin, "nobody signed in within 15 minutes"))??;
     login.finish(&answer).await?;
     output::line(format_args!(
         "Signed in to {}. Its tokens are in {}",
@@ -78,12 +77,14 @@ fn find(config: &Config, wanted: &str) -> Result<Arc<Provider>, Failure> {
     let ids = providers.iter().map(|provider| &*provider.id).collect::<Vec<_>>().join(", ");
     match named[..] {
         [provider] => Ok(provider.clone()),
-        _ if providers.is_empty() => {
-            Err(Failure::new(r#"no provider needs a login, as none has oauth.grant "authorization_code""#))
-        }
-        _ => Err(Failure::new(format_args!(
-            "\"{wanted}\" is not one of the providers that need a login: {ids}"
-        ))),
+        _ if providers.is_empty() => Err(Failure::new(
+            Cause::Usage,
+            r#"no provider needs a login, as none has oauth.grant "authorization_code""#,
+        )),
+        _ => Err(Failure::new(
+            Cause::Usage,
+            format_args!("\"{wanted}\" is not one of the providers that need a login: {ids}"),
+        )),
     }
 }
 

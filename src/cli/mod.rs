@@ -3,18 +3,18 @@
 mod call;
 mod conform;
 mod demo;
-pub mod discover;
+mod discover;
 mod dry_run;
 mod failure;
 mod flags;
 mod inspect;
 mod lock;
 mod login;
-pub mod output;
+mod output;
 mod probing;
 mod reload;
 mod remote;
-pub mod serve;
+mod serve;
 mod signals;
 mod tools;
 mod validate;
@@ -26,9 +26,9 @@ use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-pub use failure::Failure;
-pub use flags::{AddressFlags, ConfigFlags, load_config};
-pub use remote::RemoteFlags;
+use failure::{Cause, Failure};
+use flags::{AddressFlags, ConfigFlags, load_config};
+use remote::RemoteFlags;
 
 use crate::config;
 use crate::telemetry::events::CliFailed;
@@ -167,9 +167,8 @@ pub fn run() -> ExitCode {
     });
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            let (category, suggestions) = failure.report.unzip();
-            CliFailed { message: &failure.to_string(), category, suggestions }.emit();
+        Err(Failure { message, category, suggestions }) => {
+            CliFailed { message: &message, category, suggestions }.emit();
             ExitCode::FAILURE
         }
     }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use super::Failure;
+use super::{Cause, Failure};
 
 /// Prints `text` and a newline.
 pub fn line(text: impl Display) -> Result<(), Failure> {
@@ -14,7 +14,7 @@ pub fn line(text: impl Display) -> Result<(), Failure> {
 pub fn written(result: io::Result<()>) -> Result<(), Failure> {
     match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::new(format_args!("cannot write to stdout: {error}")))
+            Err(Failure::new(Cause::Io, format_args!("cannot write to stdout: {error}")))
         }
         _ => Ok(()),
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::signals::Stop;
-use super::{ConfigFlags, Failure, load_config, output};
+use super::{Cause, ConfigFlags, Failure, load_config, output};
 use crate::call::budget::Budget;
 use crate::config::{self, Config, Provider};
 use crate::debug::verify::{Check, Findings, Status, Subject};
@@ -71,7 +71,7 @@ pub async fn run<C: Command>(args: Args) -> Result<(), Failure> {
     });
     let ended = tokio::select! {
         ((), shown) = async { tokio::join!(probes, show::<C>(&config.providers, receivers, args.json)) } => shown,
-        signal = stop.next() => Err(Failure::new(format_args!("interrupted by {signal}"))),
+        signal = stop.next() => Err(Failure::interrupted(signal)),
     };
     env.close().await;
     ended
@@ -85,7 +85,7 @@ impl Args {
                 return Ok(Config { providers: vec![self.provider_at(url)?.into()], ..Config::default() });
             }
             _ if self.token_file.is_some() => {
-                return Err(Failure::new("--token-file goes only with one URL"));
+                return Err(Failure::new(Cause::Usage, "--token-file goes only with one URL"));
             }
             _ => {}
         }
@@ -93,20 +93,23 @@ impl Args {
         if let Some(unknown) = self.targets.iter().find(|id| config.provider(id).is_none()) {
             let known = Vec::from_iter(config.providers.iter().map(|provider| &*provider.id)).join(", ");
             let unknown = redact::text(unknown);
-            return Err(Failure::new(format_args!(
-                "there is no provider {unknown}; give one URL with its http:// or https://, or any of: {known}"
-            )));
+            return Err(Failure::new(
+                Cause::Usage,
+                format_args!(
+                    "there is no provider {unknown}; give one URL with its http:// or https://, or any of: {known}"
+                ),
+            ));
         }
         config.providers.retain(|it| self.targets.is_empty() || self.targets.iter().any(|id| *id == *it.id));
         if config.providers.is_empty() {
-            return Err(Failure::new("the config has no providers; add one, or give a URL"));
+            return Err(Failure::new(Cause::Config, "the config has no providers; add one, or give a URL"));
         }
         Ok(config)
     }
 
     fn provider_at(&self, url: &str) -> Result<Provider, Failure> {
         let provider: Provider = serde_json::from_value(json!({ "url": url }))
-            .map_err(|error| Failure::new(format_args!("the URL {error}")))?;
+            .map_err(|error| Failure::new(Cause::Usage, format_args!("the URL {error}")))?;
         let bearer = |path| config::Value::File { path, prefix: "Bearer ".into(), secret: None };
         let headers = self.token_file.clone().map(|path| ("Authorization".into(), bearer(path)));
         Ok(Provider { id: "url".into(), headers: headers.into_iter().collect(), ..provider })
@@ -115,10 +118,10 @@ impl Args {
     fn call(&self, providers: usize) -> Result<Option<(String, Bytes)>, Failure> {
         let Some(tool) = self.call.first() else { return Ok(None) };
         if providers > 1 {
-            return Err(Failure::new("--call needs one provider: give its id before the flag"));
+            return Err(Failure::new(Cause::Usage, "--call needs one provider: give its id before the flag"));
         }
-        let arguments =
-            super::call::object(self.call.get(1).map_or("{}", String::as_str)).map_err(Failure::new)?;
+        let arguments = super::call::object(self.call.get(1).map_or("{}", String::as_str))
+            .map_err(|why| Failure::new(Cause::Usage, why))?;
         Ok(Some((tool.clone(), arguments)))
     }
 }
@@ -130,7 +133,7 @@ async fn show<C: Command>(
     json: bool,
 ) -> Result<(), Failure> {
     let print = |line: &str| if json { Ok(()) } else { output::line(line) };
-    let (mut reports, mut failed) = (Vec::new(), Vec::new());
+    let (mut reports, mut failed, mut category) = (Vec::new(), Vec::new(), None);
     for (provider, mut receiver) in providers.iter().zip(receivers) {
         let (provider_id, mut checks) = (&*provider.id, Vec::new());
         let target = provider.url.as_ref().map(redact::url).or(provider.command.clone()).unwrap_or_default();
@@ -147,6 +150,7 @@ async fn show<C: Command>(
         print("")?;
         let failure = checks.iter().find(|check| check.status == Status::Fail);
         failed.extend(failure.map(|check| format!("{provider_id} failed at {}", check.step)));
+        category = category.or(failure.and_then(|check| check.category));
         let mut report =
             json!({ "providerId": provider_id, "target": target, "ok": failure.is_none(), "checks": checks });
         C::add_to_report(&mut report, &checks);
@@ -156,12 +160,14 @@ async fn show<C: Command>(
         output::line(json!({ "ok": failed.is_empty(), "providers": reports }))?;
     }
     print(&format!("{} of {} passed", providers.len() - failed.len(), providers.len()))?;
-    if failed.is_empty() { Ok(()) } else { Err(Failure::new(failed.join("; "))) }
+    let cause = category.map(|category| Cause::Provider(category, &["Follow the fix of each failed step"]));
+    cause.map_or(Ok(()), |cause| Err(Failure::new(cause, failed.join("; "))))
 }
 
 /// A check under `label`, with its fix on a line below.
 pub fn lines(label: &str, check: &Check) -> String {
     let fix = check.fix.as_ref().map(|fix| format!("\n{:10}fix: {fix}", "")).unwrap_or_default();
-    let category: String = check.category.map(|category| format!(" [{category}]")).unwrap_or_default();
+    let category: String =
+        check.category.map(|category| format!(" [{}]", category.as_str())).unwrap_or_default();
     format!("  {:7} {label:10} {}{category}{fix}", check.status.as_str(), check.detail)
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Failure;
+use super::{Cause, Failure};
 use crate::client::{Client, DEFAULT_URL};
 
 const MAX_TOKEN_FILE: u64 = 64 * 1024;
@@ -33,7 +33,9 @@ impl RemoteFlags {
         let text = match &self.token_file {
             Some(path) => std::fs::File::open(path)
                 .and_then(|file| std::io::read_to_string(file.take(MAX_TOKEN_FILE)))
-                .map_err(|error| Failure::new(format_args!("cannot read {}: {error}", path.display())))?,
+                .map_err(|error| {
+                    Failure::new(Cause::Io, format_args!("cannot read {}: {error}", path.display()))
+                })?,
             None => std::env::var("UMCP_TOKEN").unwrap_or_default(),
         };
         let token = text.trim_start_matches('\u{feff}').trim();
@@ -44,7 +46,12 @@ impl RemoteFlags {
     /// Runs `work` within `--timeout`.
     pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, Failure> {
         let Some(timeout) = self.timeout else { return Ok(work.await) };
-        let late = |_| Failure::new(format_args!("no answer within {}", humantime::format_duration(timeout)));
+        let late = |_| {
+            Failure::new(
+                Cause::Timeout,
+                format_args!("no answer within {}", humantime::format_duration(timeout)),
+            )
+        };
         tokio::time::timeout(timeout, work).await.map_err(late)
     }
 }

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::flags::rejected;
 use super::reload::Reloader;
 use super::signals::Stop;
-use super::{AddressFlags, ConfigFlags, Failure, load_config, lock};
+use super::{AddressFlags, Cause, ConfigFlags, Failure, load_config, lock};
 use crate::call::budget::Budget;
 use crate::config::{Config, ServerTransport, Source};
 use crate::gateway::Gateway;
@@ -96,7 +96,7 @@ pub async fn serve(config: Config, source: Option<Source>) -> Result<(), Failure
         signal = stop.next() => {
             upstream::kill_all_children();
             // A client that closes stdin sends SIGTERM when it has waited long enough, which is no failure.
-            if reason == "stdin-close" { Ok(()) } else { Err(Failure::new(format_args!("stopped at once by a second {signal}"))) }
+            if reason == "stdin-close" { Ok(()) } else { Err(Failure::new(Cause::Interrupted, format_args!("stopped at once by a second {signal}"))) }
         }
     }
 }
@@ -131,7 +131,10 @@ async fn bind(host: &str, port: u16, flag: &str) -> Result<TcpListener, Failure>
         socket.listen(BACKLOG)
     };
     listen.await.map_err(|error| {
-        Failure::new(format_args!("cannot listen on {host}:{port}: {error}; {flag} sets another port"))
+        Failure::new(
+            Cause::Listen,
+            format_args!("cannot listen on {host}:{port}: {error}; {flag} sets another port"),
+        )
     })
 }
 

@@ -21,6 +21,9 @@ const MAX_BYTES: usize = 64 << 20;
 /// The faults of the last reading, so that each is logged once and not at every refresh.
 pub type Reported = HashSet<(&'static str, Option<String>, String)>;
 
+/// The reason for leaving out an entry whose name or URI an earlier one has.
+pub const REPEATED: &str = "it is listed more than once, and only the first is served";
+
 struct List {
     items: Vec<Arc<Item>>,
     freshness: Option<Freshness>,
@@ -90,7 +93,7 @@ async fn walk(session: &Session, kind: Kind, known: &[Arc<Item>]) -> Result<List
     }
     // An entry that has not changed stays the same allocation, so that what was built on it is kept.
     let known: HashMap<_, _> = known.iter().map(|item| (item.key.as_str(), item)).collect();
-    let (mut params, mut cursors, mut keys, mut bytes) = (Object::new(), HashSet::new(), HashSet::new(), 0);
+    let (mut params, mut cursors, mut keys, mut bytes) = (Object::new(), HashSet::new(), HashMap::new(), 0);
     loop {
         let page = match link.inbox.behind_calls(PAGE_TIMEOUT, link.request(kind.method(), &params)).await {
             // Some servers spell "no more" as an empty cursor, and refuse it when it comes back.
@@ -104,6 +107,7 @@ async fn walk(session: &Session, kind: Kind, known: &[Arc<Item>]) -> Result<List
         let unreadable =
             || CallError::Unreadable(format!("{} has no `{}` array", kind.method().as_str(), kind.member()));
         list.freshness = Some(list.freshness.into_iter().fold(Freshness::of(&page), Freshness::and));
+        let on_earlier_pages: usize = list.items.len();
         for text in page.get(kind.member()).and_then(|all| json::elements(all)).ok_or_else(unreadable)? {
             bytes += text.len();
             if list.items.len() + list.dropped.len() == MAX_ITEMS || bytes > MAX_BYTES {
@@ -112,12 +116,17 @@ async fn walk(session: &Session, kind: Kind, known: &[Arc<Item>]) -> Result<List
                 return Ok(list);
             }
             match Item::new(kind, text, link.is_modern() && link.is_http()) {
-                // Pages may overlap.
-                Ok(item) if !keys.insert(item.key.clone()) => {}
-                Ok(item) => list.items.push(match known.get(item.key.as_str()) {
-                    Some(&same) if **same == item => same.clone(),
-                    _ => item.into(),
-                }),
+                Ok(item) => match *keys.entry(item.key.clone()).or_insert(list.items.len()) {
+                    first if first == list.items.len() => {
+                        list.items.push(match known.get(item.key.as_str()) {
+                            Some(&same) if **same == item => same.clone(),
+                            _ => item.into(),
+                        })
+                    }
+                    // Pages may overlap.
+                    first if first < on_earlier_pages && *list.items[first] == item => {}
+                    _ => list.dropped.push((Some(item.key), REPEATED.into())),
+                },
                 Err(reason) => list.dropped.push((json::text(text, kind.key()).map(String::from), reason)),
             }
         }

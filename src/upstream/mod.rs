@@ -23,6 +23,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use attempts::with_key;
+pub use discovery::REPEATED;
 use parking_lot::Mutex;
 pub use probe::{Conversation, Probe};
 pub use supervisor::Status;

@@ -117,6 +117,27 @@ async fn a_failed_command_has_a_name_a_category_and_suggestions() {
 }
 
 #[tokio::test]
+async fn so_has_a_command_that_fails_on_its_config_a_file_or_a_provider() {
+    let stopped = Upstream::http(Modern);
+    stopped.stop().await;
+    let launch = Umcp::with(config([("a", stopped.provider())])).file("bad.yaml", "server: {prot: 1}");
+    for (args, name, category) in [
+        (&["validate", "--config", "bad.yaml"][..], "INVALID_CONFIG: ", "client_usage"),
+        (&["validate", "--config", "absent.yaml"], "INVALID_CONFIG: ", "client_usage"),
+        (&["tools", "--url", &stopped.url(), "--token-file", "absent"], "IO_ERROR: ", "client_usage"),
+        (&["inspect", "--open", "bad.yaml"], "IO_ERROR: ", "client_usage"),
+        (&["lock", "--check"], "IO_ERROR: ", "client_usage"),
+        (&["login", "a"], "BAD_USAGE: ", "client_usage"),
+        (&["dry-run"], "PROVIDER_FAILED: ", "transport"),
+        (&["verify"], "PROVIDER_FAILED: ", "transport"),
+    ] {
+        let failure = launch.run(args).await.events("cli.failed")[0]["context"].clone();
+        assert!(failure["message"].as_str().unwrap().starts_with(name), "{args:?}: {failure}");
+        assert!(failure["category"] == category && failure["suggestions"][0].is_string(), "{failure}");
+    }
+}
+
+#[tokio::test]
 async fn a_list_that_may_be_kept_is_logged_with_its_life() {
     let upstream = Upstream::http(Modern);
     let list = json!({"resultType": "complete", "tools": [], "ttlMs": 60_000, "cacheScope": "public"});

@@ -193,7 +193,10 @@ async fn a_url_is_probed_with_no_config_and_its_text_is_safe_to_print() {
     assert!(![token, "in-the-query", "\u{1b}"].iter().any(|hidden| all.contains(hidden)), "{all}");
 
     let failed = launch.run(&["verify", &url, "--token-file", "token", "--call", "fail"]).await;
-    assert_eq!(failed.events("cli.failed")[0]["context"]["message"], "url failed at tools/call");
+    assert_eq!(
+        failed.events("cli.failed")[0]["context"]["message"],
+        "PROVIDER_FAILED: url failed at tools/call"
+    );
 }
 
 #[tokio::test]
@@ -237,4 +240,15 @@ async fn a_cause_that_hides_behind_another_error_is_named() {
     folder.write("script", "#!/no/such/interpreter\n");
     std::fs::set_permissions(folder.path("script"), PermissionsExt::from_mode(0o755)).unwrap();
     assert_fails(alone(json!({"command": folder.path("script")})), "command", "interpreter", "Install").await;
+}
+
+#[tokio::test]
+async fn a_tool_that_is_listed_twice_is_a_warning() {
+    let upstream = Upstream::http(Modern);
+    let tool = |about: &str| json!({"name": "twin", "description": about, "inputSchema": {"type": "object"}});
+    upstream.set_list("tools", json!([tool("first"), tool("second")]));
+    let (output, checks) = verify(&alone(upstream.provider()), &[]).await;
+    let warnings: Vec<_> = checks.iter().filter(|check| check["status"] == "warn").collect();
+    assert_eq!((output.code, warnings.len()), (0, 1), "{}", output.stdout);
+    assert_contains(warnings[0]["detail"].as_str().unwrap(), "twin: it is listed more than once");
 }

@@ -9,7 +9,7 @@ use crate::call::CallError;
 use crate::catalog::{Item, Kind, Listing};
 use crate::config::Transport;
 use crate::debug::verify::{Check, Status, Subject, offers};
-use crate::upstream::Conversation;
+use crate::upstream::{Conversation, REPEATED};
 use crate::wire::{Method, Object, RpcError, code, headers, json};
 
 const MEND: &str = "Mend it in the server";
@@ -87,8 +87,12 @@ impl<F: Fn(Check)> Walk<'_, F> {
             read.map_err(|error| (self.add)(Check::of_error(Method::ListTools.as_str(), &error))).ok()?;
         for kind in Kind::ALL {
             let step = kind.method().as_str();
-            let fault = faults.iter().filter(|(method, ..)| *method == step).min();
+            let fault = faults.iter().filter(|(method, ..)| *method == step);
+            let fault = fault.min_by_key(|fault| (fault.2 == REPEATED, *fault));
             (self.add)(match (fault, listing.freshness[kind as usize]) {
+                (Some((_, Some(name), reason)), _) if reason == REPEATED => {
+                    Check::warn(step, reason, MEND).about(name)
+                }
                 (Some((_, Some(name), reason)), _) => Check::fail(step, reason, MEND).about(name),
                 (Some((_, None, reason)), _) => Check::fail(step, reason, MEND),
                 (None, Some(_)) => Check::ok(step, format!("{} listed", listing.items(kind).len())),

@@ -36,7 +36,7 @@ pub struct Check {
     pub status: Status,
     pub detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub category: Option<&'static str>,
+    pub category: Option<Category>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
 }
@@ -65,7 +65,7 @@ impl Check {
     }
 
     pub fn under(self, category: Category) -> Self {
-        Self { category: Some(category.as_str()), ..self }
+        Self { category: Some(category), ..self }
     }
 
     /// With the error's own suggestions, less the one to run this very command.

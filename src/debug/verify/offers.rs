@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::Subject;
-use super::check::{Check, Findings};
+use super::check::{Check, Findings, Status};
 use crate::call::{Answer, CallError};
 use crate::catalog::naming::Names;
 use crate::catalog::{Kind, Listing};
 use crate::config::{Provider, ToolRule};
 use crate::pipeline;
 use crate::telemetry::Category;
-use crate::upstream::Conversation;
+use crate::upstream::{Conversation, REPEATED};
 use crate::wire::json;
 
 /// How many faults of one step are told one by one.
@@ -37,6 +37,10 @@ pub async fn lists(subject: &Subject, conversation: &Conversation, findings: &Fi
             let is_tool = *method == Kind::Tools.method().as_str();
             let (detail, fix) = match name {
                 Some(_) if is_tool && !served => return None,
+                Some(name) if reason == REPEATED => {
+                    let fix = "Give each entry a name of its own in the server";
+                    return Some(Check::warn("lists", reason, fix).about(name).about(method));
+                }
                 Some(name) if is_tool => {
                     (format!("`{name}` is left out: {reason}"), "Mend it in the server, or add it to `deny`")
                 }
@@ -77,11 +81,13 @@ fn nearest<'a>(listing: &'a Listing, wanted: &str) -> Option<&'a str> {
         .min_by_key(|name| strsim::levenshtein(name, wanted))
 }
 
-fn tell(step: &'static str, faults: Vec<Check>, findings: &Findings) {
+/// Failures come first, so none is hidden behind warnings.
+fn tell(step: &'static str, mut faults: Vec<Check>, findings: &Findings) {
+    faults.sort_by_key(|fault| fault.status != Status::Fail);
     let more = faults.len().saturating_sub(MAX_FAULTS);
     faults.into_iter().take(MAX_FAULTS).for_each(|fault| findings.add(fault));
     if more > 0 {
-        findings.add(Check::fail(step, format!("and {more} more"), "Mend those above, and run this again"));
+        findings.add(Check::warn(step, format!("and {more} more"), "Mend those above, and run this again"));
     }
 }
 

@@ -52,11 +52,11 @@ events! {
         status: &'a str,
     }
 
-    /// The command is about to exit with a failure. A failed request to a running umcp has a category and suggestions.
+    /// The command is about to exit with a failure. The message begins with the error's name.
     CliFailed<'a>: Error, "cli.failed", "umcp command failed" {
         message: &'a str,
-        category: Option<Category>,
-        suggestions: Option<&'a [&'a str]>,
+        category: Category,
+        suggestions: &'a [&'a str],
     }
 
     /// A bug in umcp. `RUST_BACKTRACE=1` adds the backtrace.

@@ -8,6 +8,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{child, in_child, named, parse, run, sample};
+use crate::telemetry::Category;
 use crate::telemetry::events::*;
 use crate::telemetry::log::MAX_TEXT;
 use crate::telemetry::{CallContext, Level, Outcome, redact, tap};
@@ -48,14 +49,14 @@ fn no_part_of_a_secret_is_logged_even_where_a_string_is_cut() {
         let _held = redact::hold(SECRET);
         CliFailed {
             message: &format!("{}{SECRET}{}", "é".repeat(MAX_TEXT / 2 - 5), "x".repeat(99)),
-            category: None,
-            suggestions: None,
+            category: Category::Server,
+            suggestions: &[],
         }
         .emit();
         CliFailed {
             message: "cannot reach https://user:hunter2@example.com/",
-            category: None,
-            suggestions: None,
+            category: Category::Server,
+            suggestions: &[],
         }
         .emit();
         let args = format!("{{\n\"q\": \"{SECRET}\u{9b}\u{7f}\", \"api_key\": \"hunter2\"}}");
@@ -117,7 +118,7 @@ const FLOOD: usize = 4000;
 /// Logs more than the pipe and the writer can hold.
 fn flood() {
     let message = &"x".repeat(8000);
-    (0..FLOOD).for_each(|_| CliFailed { message, category: None, suggestions: None }.emit());
+    (0..FLOOD).for_each(|_| CliFailed { message, category: Category::Server, suggestions: &[] }.emit());
     assert!(sample(LOGS_DROPPED).unwrap() > 0.0);
 }
 
