@@ -274,12 +274,6 @@ impl<'a> Tokens<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         Self(Scanner::new(text))
     }
-
-    /// Passes over the next whole value. At the end of an array or object it returns `None` and stays there.
-    pub fn skip_value(&mut self) -> Option<&'a [u8]> {
-        self.0.eat(b',');
-        self.0.value().ok()
-    }
 }
 
 impl<'a> Iterator for Tokens<'a> {
