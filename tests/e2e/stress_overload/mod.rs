@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use http_body_util::BodyExt;
 
 use self::peers::{Caller, Ending};
-use self::rig::{DEFAULT_BUDGET, Endings, Rig, largest, memory_needed, scaled};
+use self::rig::{BUSY, DEFAULT_BUDGET, Endings, OPEN, Rig, largest, memory_needed, scaled};
 use crate::support::procfs::{self, mebibytes};
 use crate::support::*;
 
@@ -39,14 +39,14 @@ fn the_charts_memory_limit_covers_the_default_budget_and_2000_connections() {
     let values: Value = serde_saphyr::from_str(include_str!("../../../helm/umcp/values.yaml")).unwrap();
     let limit: bytesize::ByteSize =
         values["resources"]["limits"]["memory"].as_str().unwrap().parse().unwrap();
-    assert!(limit.as_u64() as usize >= memory_needed(DEFAULT_BUDGET, 2000), "{limit} is too little");
+    assert!(limit.as_u64() as usize >= memory_needed(DEFAULT_BUDGET, 2000 * OPEN), "{limit} is too little");
 }
 
 #[tokio::test]
 #[ignore = "needs the machine to itself: tests/suites/stress/run.sh runs it"]
 async fn thousands_of_callers_wait_their_turn() {
     let load = async |rig: &Rig| assert_eq!(small_calls(rig, scaled(4000)).await.get(&Ending::Refused), None);
-    Rig::start(largest(), json!({})).await.endure(scaled(4000), load).await;
+    Rig::start(largest(), json!({})).await.endure(scaled(4000) * OPEN, load).await;
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn ten_times_the_callers_allowed_are_served_or_told_to_retry() {
         assert!(small_calls(rig, 10 * allowed).await.contains_key(&Ending::Refused));
         until("a free connection", async || procfs::open_files(rig.umcp.pid()) < allowed).await;
     };
-    Rig::start(largest(), json!({"maxConnections": allowed})).await.endure(allowed, load).await;
+    Rig::start(largest(), json!({"maxConnections": allowed})).await.endure(allowed * OPEN, load).await;
 }
 
 #[tokio::test]
@@ -83,7 +83,10 @@ async fn open_streams_and_the_largest_messages_fit_together() {
             }
         }
     };
-    Rig::start(largest(), json!({"sessionIdleTimeout": "2s"})).await.endure(scaled(10_000 + 144), load).await;
+    Rig::start(largest(), json!({"sessionIdleTimeout": "2s"}))
+        .await
+        .endure(scaled(10_000 + 144) * OPEN, load)
+        .await;
 }
 
 #[tokio::test]
@@ -96,6 +99,6 @@ async fn thousands_of_callers_with_middling_messages_are_served() {
                 rig.crowd(scaled(4000), |_, made| (made < 2).then(|| ("json", rig.padding.clone()))).await;
             println!("{} callers with messages of {} KiB: {endings:?}", scaled(4000), size >> 10);
         };
-        Rig::start(size, json!({})).await.endure(scaled(4000), load).await;
+        Rig::start(size, json!({})).await.endure(scaled(4000) * BUSY, load).await;
     }
 }

@@ -18,6 +18,9 @@ use crate::support::*;
 /// Room in a message for all but its padding.
 const ENVELOPE: usize = 1024;
 pub const DEFAULT_BUDGET: usize = 128 * MIB;
+/// The memory of a connection, and of one whose calls carry middling messages.
+pub const OPEN: usize = 40 << 10;
+pub const BUSY: usize = 140 << 10;
 /// Exports of spans that overlap each leave a connection, which stays for minutes.
 const COLLECTOR_CONNECTIONS: usize = 8;
 
@@ -39,8 +42,8 @@ pub fn budget() -> usize {
 }
 
 /// What docs/limits.md tells users to give the container.
-pub fn memory_needed(budget: usize, connections: usize) -> usize {
-    32 * MIB + 3 * budget + connections * (40 << 10)
+pub fn memory_needed(budget: usize, for_connections: usize) -> usize {
+    32 * MIB + 3 * budget + for_connections
 }
 
 pub type Endings = BTreeMap<Ending, usize>;
@@ -99,8 +102,8 @@ impl Rig {
         endings
     }
 
-    /// Runs `load`, during which umcp's memory may grow by what is documented for so many `connections`.
-    pub async fn endure(mut self, connections: usize, load: impl AsyncFnOnce(&Self)) {
+    /// Runs `load`, during which umcp's memory may grow by [`memory_needed`].
+    pub async fn endure(mut self, for_connections: usize, load: impl AsyncFnOnce(&Self)) {
         let (pid, port) = (self.umcp.pid(), self.umcp.admin_port);
         self.assert_serves().await;
         let (resident, heap, files) =
@@ -129,12 +132,15 @@ impl Rig {
             mebibytes(resident),
             mebibytes(peak),
         );
-        let cap = memory_needed(budget(), connections);
+        let cap = memory_needed(budget(), for_connections);
         assert!(peak - resident <= cap, "memory grew by more than {}", mebibytes(cap));
 
         self.umcp.wait_for_metric("umcp_bytes_in_flight", &[], 0.0).await;
         self.umcp.wait_for_metric("umcp_tool_calls_in_flight", &[], 0.0).await;
         until("sockets to close", async || procfs::open_files(pid) <= files + COLLECTOR_CONNECTIONS).await;
+        // The allocator keeps an uncertain part of what many connections took, for the next ones.
+        let allowed = heap + 16 * MIB + (peak - resident) / 8 + for_connections;
+        until("memory to return", async || procfs::heap(pid) <= allowed).await;
         let (now, after) = (mebibytes(procfs::heap(pid)), ended.elapsed());
         println!("heap {} before, {now} after {after:.1?}", mebibytes(heap));
         self.umcp.stop().await;
