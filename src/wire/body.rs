@@ -62,16 +62,18 @@ impl Decoder {
     pub fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
         let too_large = TooLarge(self.limit);
         match &mut self.state {
-            State::Unknown(text) if BOM.starts_with(text) => return Ok(None),
             State::Unknown(text) => {
-                text.advance(if text.starts_with(BOM) { BOM.len() } else { 0 });
-                text.advance(text.len() - text.trim_ascii_start().len());
+                let mut rest = text.trim_ascii_start();
+                while let Some(after) = rest.strip_prefix(BOM) {
+                    rest = after.trim_ascii_start();
+                }
+                text.advance(text.len() - rest.len());
                 self.state = match text.first() {
-                    None => return Ok(None),
+                    _ if BOM.starts_with(text) => return Ok(None),
                     Some(b'{' | b'[') => {
                         State::Json { text: text.split(), unbroken: self.length.is_none().then_some(0) }
                     }
-                    Some(_) => State::Events(sse::Decoder::new(text.split(), self.limit)),
+                    _ => State::Events(sse::Decoder::new(text.split(), self.limit)),
                 };
             }
             State::Json { text, unbroken } => {

@@ -109,7 +109,7 @@ proptest! {
         let pretty = serde_json::to_string_pretty(&sent).unwrap();
         let data: String = pretty.lines().map(|line| format!("data:{line}{end}")).collect();
         let events = format!("\u{feff}id: 1{end}data:{end}{end}: hello{end}{data}{end}data: cut off");
-        for body in [events, pretty, format!("{sent}\n")] {
+        for body in [events, pretty, format!("{sent}\n"), format!("\t\u{feff}\u{feff} {sent}")] {
             prop_assert_eq!(messages(body.as_bytes(), step, None), std::slice::from_ref(&sent));
             prop_assert_eq!(messages(body.as_bytes(), step, Some(body.len())), std::slice::from_ref(&sent));
         }
