@@ -23,6 +23,8 @@ pub struct Setup {
     /// Whether to see a bad call refused first: validation that does nothing would meet any target.
     pub prove_validation: bool,
     pub cache: bool,
+    /// Whether `umcp inspect` is attached.
+    pub viewer: bool,
 }
 
 /// One caller's small tool call, through umcp as users run it.
@@ -40,6 +42,7 @@ pub const SMALL: Setup = Setup {
     validate: true,
     prove_validation: false,
     cache: false,
+    viewer: false,
 };
 
 /// What is asked and answered. Sizes are bytes on the wire.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use tokio::process::Child;
 
 use crate::agent::Agent;
 use crate::link::Link;
@@ -29,6 +30,7 @@ pub struct Umcp {
     pub config: Value,
     setup: Setup,
     sink: Sink,
+    _viewer: Option<Child>,
 }
 
 /// What umcp puts before the names of its provider number `index`.
@@ -66,7 +68,14 @@ impl Umcp {
             if setup.serve_stdio { None } else { Some(announced(&mut process, "server.started").await?) };
         let ready = async |_: &Process| web::get(admin, "/readyz").await.ok().filter(|it| it.status() == 200);
         process.wait_for("readiness", ready).await?;
-        Ok(Self { process, address, admin, config, setup, sink })
+        let mut viewer = None;
+        if setup.viewer {
+            let mut command = machine.command(&machine.umcp, process.home.path());
+            viewer = Some(command.args(["inspect", "--socket", "debug.sock"]).stderr(Stdio::null()).spawn()?);
+            let joined = async |process: &Process| events(process, "inspect.joined").ok()?.next();
+            process.wait_for("its viewer", joined).await?;
+        }
+        Ok(Self { process, address, admin, config, setup, sink, _viewer: viewer })
     }
 
     pub async fn agent(&mut self, upstream: &Upstream) -> Result<Agent> {

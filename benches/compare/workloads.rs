@@ -171,4 +171,5 @@ fn features(table: &mut Table) {
     table.add("validation/2.5MiB", checked(tenfold)).against(unchecked(tenfold), None).against(linear, 10.0);
 
     table.add("cache/hit", Setup { cache: true, ..BUSY }).against(Rival::Umcp("relayed call", BUSY), 0.5);
+    table.add("viewer/small", Setup { viewer: true, ..BUSY }).against(Rival::Umcp("no viewer", BUSY), None);
 }

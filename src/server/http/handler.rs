@@ -194,6 +194,10 @@ fn is_modern(headers: &HeaderMap) -> bool {
 
 /// Whether the agent takes JSON, and an event stream.
 fn takes(headers: &HeaderMap) -> (bool, bool) {
+    // What the SDKs send.
+    if headers.get(ACCEPT).is_some_and(|list| list == "application/json, text/event-stream") {
+        return (true, true);
+    }
     let lists = headers.get_all(ACCEPT).iter().filter_map(|list| list.to_str().ok());
     let kinds =
         lists.flat_map(|list| list.split(',')).map(|kind| kind.split(';').next().unwrap_or_default().trim());
