@@ -42,7 +42,7 @@ resources:
     memory: 32Mi
   limits:
     # Three times config.server.maxBytesInFlight (128MiB), and room for caches. Add what stdio providers need.
-    memory: 512Mi
+    memory: 1Gi
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532

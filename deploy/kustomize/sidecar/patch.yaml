@@ -32,7 +32,7 @@ spec:
               type: RuntimeDefault
           resources:
             limits:
-              memory: 512Mi
+              memory: 1Gi
             requests:
               cpu: 10m
               memory: 32Mi

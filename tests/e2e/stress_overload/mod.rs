@@ -35,11 +35,11 @@ async fn largest_messages(rig: &Rig) -> Endings {
 }
 
 #[test]
-fn the_charts_memory_limit_covers_the_default_budget_and_2000_connections() {
+fn the_charts_memory_limit_covers_the_default_budget_and_10000_connections() {
     let values: Value = serde_saphyr::from_str(include_str!("../../../helm/umcp/values.yaml")).unwrap();
     let limit: bytesize::ByteSize =
         values["resources"]["limits"]["memory"].as_str().unwrap().parse().unwrap();
-    assert!(limit.as_u64() as usize >= memory_needed(DEFAULT_BUDGET, 2000 * OPEN), "{limit} is too little");
+    assert!(limit.as_u64() as usize >= memory_needed(DEFAULT_BUDGET, 10_000 * OPEN), "{limit} is too little");
 }
 
 #[tokio::test]
