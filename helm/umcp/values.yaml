@@ -41,7 +41,7 @@ resources:
     cpu: 10m
     memory: 32Mi
   limits:
-    # Three times config.server.maxBytesInFlight (128MiB), and room for caches. Add what stdio providers need.
+    # Three times config.server.maxBytesInFlight (128MiB), and 10,000 open streams. Add what stdio providers need.
     memory: 1Gi
 securityContext:
   runAsNonRoot: true
