@@ -2,19 +2,21 @@
 //!
 //! A call flows one way, `server` → `pipeline` → `upstream`, and imports point the same way.
 
-pub mod admin;
+mod admin;
+mod catalog;
+mod client;
+mod credentials;
+mod debug;
+mod demo;
+mod gateway;
+mod net;
+mod pipeline;
+mod upstream;
+
+// The binary and the fuzz targets use these. The rest are private, so that the compiler finds their dead code.
 pub mod call;
-pub mod catalog;
 pub mod cli;
-pub mod client;
 pub mod config;
-pub mod credentials;
-pub mod debug;
-pub mod demo;
-pub mod gateway;
-pub mod net;
-pub mod pipeline;
 pub mod server;
 pub mod telemetry;
-pub mod upstream;
 pub mod wire;

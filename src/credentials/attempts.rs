@@ -62,7 +62,7 @@ impl Attempts {
     }
 
     /// The key for the next attempt, without waiting.
-    #[expect(clippy::should_implement_trait, reason = "running out of keys is an error with a cause")]
+    #[cfg(test)]
     pub fn next(&mut self) -> Result<Arc<Key>, NoKey> {
         if let Some(key) = self.take() {
             return Ok(key);
@@ -73,7 +73,7 @@ impl Attempts {
         self.take().ok_or_else(|| self.no_key())
     }
 
-    /// Like [`next`](Self::next), but when the only hope is a key that another call is probing, waits for
+    /// The key for the next attempt. When the only hope is a key that another call is probing, waits for
     /// that verdict (two seconds at most) instead of failing.
     pub async fn next_or_wait(&mut self) -> Result<Arc<Key>, NoKey> {
         if let Some(key) = self.take() {

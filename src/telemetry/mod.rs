@@ -62,9 +62,6 @@ impl Telemetry {
     pub fn flush(&self) {
         log::flush(LOG_PATIENCE);
     }
-
-    /// Sends the last spans and log lines.
-    pub fn shutdown(self) {}
 }
 
 impl Drop for Telemetry {

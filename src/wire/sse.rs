@@ -46,9 +46,9 @@ pub struct Decoder {
     data: Option<Bytes>,
     id: Option<Bytes>,
     /// The line that was refused for its length.
-    overlong: Option<Line>,
+    overlong: Option<Box<Line>>,
     /// What is kept of the event that is being passed over.
-    ends: Option<(Bytes, Bytes)>,
+    ends: Option<Box<(Bytes, Bytes)>>,
     pub resume: Resume,
 }
 
@@ -73,7 +73,7 @@ impl Decoder {
     pub fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
         while let Some(line) = self.lines.next_line() {
             let Line::Whole(line) = line else {
-                self.overlong = Some(line);
+                self.overlong = Some(line.into());
                 return Err(TooLarge(self.limit));
             };
             if !line.is_empty() {
@@ -91,7 +91,8 @@ impl Decoder {
     /// Drops the rest of the event that was too large. Once that has ended, gives the start and the end of its data.
     pub fn pass_over(&mut self) -> Option<(Bytes, Bytes)> {
         loop {
-            let line: Option<Line> = self.overlong.take().or_else(|| self.lines.next_line());
+            let line: Option<Line> =
+                self.overlong.take().map(|line| *line).or_else(|| self.lines.next_line());
             if let Some(Line::Whole(line)) = &line
                 && !line.is_empty()
             {
@@ -104,7 +105,7 @@ impl Decoder {
             match line? {
                 Line::Whole(_) => {
                     self.end_event();
-                    return Some(self.ends.take().unwrap_or_default());
+                    return Some(*self.ends.take().unwrap_or_default());
                 }
                 Line::TooLong { head, tail } => {
                     if let Some(head) = head.strip_prefix(b"data:") {
@@ -116,9 +117,9 @@ impl Decoder {
     }
 
     fn keep_ends(&mut self, head: &[u8], tail: &[u8]) {
-        let (first, last) = self.ends.take().unwrap_or_default();
+        let (first, last) = *self.ends.take().unwrap_or_default();
         let joined = |before: &[u8], after: &[u8]| lines::ends(&[before, after].join(&b'\n'));
-        self.ends = Some((joined(&first, head).0, joined(&last, tail).1));
+        self.ends = Some(Box::new((joined(&first, head).0, joined(&last, tail).1)));
     }
 
     /// Returns the event's type.

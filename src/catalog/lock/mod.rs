@@ -9,7 +9,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use diff::{Change, changes};
+pub use diff::changes;
 pub use file::Error;
 
 use super::{Item, Kind};

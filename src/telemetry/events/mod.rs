@@ -4,18 +4,17 @@
 //! To add an area, write a file with one `events!` block and name it in `areas!` below. The table in
 //! `docs/events.md` follows from these declarations: `UPDATE_DOCS=1 cargo test --lib documented` rewrites it.
 
-use super::Level;
-use super::log::Key;
-pub use super::log::{Arguments, Field, Json};
+pub use super::log::{Arguments, Field};
 
 /// What is known of an event without emitting it.
+#[cfg(test)]
 pub struct Declaration {
     pub name: &'static str,
-    pub level: Level,
+    pub level: super::Level,
     pub msg: &'static str,
     pub doc: &'static str,
     /// Each field's key and Rust type.
-    pub fields: &'static [(Key, &'static str)],
+    pub fields: &'static [(super::log::Key, &'static str)],
 }
 
 /// Declares events. Fields are logged in order under camelCase names, `None` is left out, and a `Duration` is
@@ -75,6 +74,7 @@ macro_rules! events {
             }
         )+
 
+        #[cfg(test)]
         pub(super) const DECLARED: &[$crate::telemetry::events::Declaration] = &[$(
             $crate::telemetry::events::Declaration {
                 name: $name,
@@ -98,6 +98,7 @@ macro_rules! areas {
         $(mod $area; pub use $area::*;)+
 
         /// Every declared event, area by area.
+        #[cfg(test)]
         pub fn all() -> impl Iterator<Item = &'static Declaration> {
             [$($area::DECLARED),+].into_iter().flatten()
         }
@@ -106,24 +107,14 @@ macro_rules! areas {
 
 areas! {
     process,
-
     config,
-
     providers,
-
     catalog,
-
     credentials,
-
     calls,
-
     relay,
-
     exchanges,
-
     net,
-
     viewer,
-
     telemetry,
 }

@@ -65,16 +65,6 @@ fn compact(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     }
 }
 
-/// Anything with a JSON form of its own, for events off the call path.
-#[derive(Clone, Copy)]
-pub struct Json<T>(pub T);
-
-impl<T: serde::Serialize> Field for Json<T> {
-    fn write(&self, out: &mut Vec<u8>) {
-        serde_json::to_value(&self.0).unwrap_or_default().write(out);
-    }
-}
-
 impl Field for serde_json::Value {
     fn write(&self, out: &mut Vec<u8>) {
         match self {

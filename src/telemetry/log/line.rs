@@ -42,6 +42,7 @@ impl Key {
         key
     }
 
+    #[cfg(test)]
     pub fn name(&self) -> &str {
         str::from_utf8(&self.bytes[1..self.len - 2]).unwrap_or_default()
     }

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-pub use field::{Arguments, Field, Json, MAX_ITEMS, MAX_TEXT, Payload, Prepared};
+pub use field::{Arguments, Field, MAX_TEXT, Payload, Prepared};
 pub use line::{Key, Line};
 use writer::Writer;
 

@@ -84,11 +84,6 @@ impl ServerSpan {
         self.handle.clone()
     }
 
-    /// Notes whether the result came from the cache.
-    pub fn set_cache_hit(&self, hit: bool) {
-        self.handle.set_cache_hit(hit);
-    }
-
     pub fn end(self, error: Option<SpanError<'_>>) {
         Open::end(self.open, error);
     }

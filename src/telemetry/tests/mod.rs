@@ -20,7 +20,7 @@ fn in_child(subject: impl FnOnce()) {
     if std::env::var_os(CHILD).is_some() {
         let telemetry = super::init(Options { level: Level::Info, spans: true });
         subject();
-        telemetry.shutdown();
+        drop(telemetry);
         std::process::exit(0);
     }
 }

@@ -49,7 +49,7 @@ fn call(meta: Option<&str>, header: Option<&str>) {
         rpc_code: Some(-32602),
         message: "bad sk-span-01234567",
     }));
-    server.set_cache_hit(false);
+    server.handle().set_cache_hit(false);
     server.end(None);
 }
 
