@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Home;
 use super::link::{Link, Owned, Session, Tenancy, Transport};
@@ -19,7 +19,7 @@ use crate::wire::{Capabilities, Method, Object, Version, code, encode, message, 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(15);
 /// A child may be downloading itself.
 const STDIO_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long a child's silence after the probe lasts before it is also sent `initialize`.
+/// How long an upstream's silence after the probe lasts before it is also sent `initialize`.
 const PROBE_SILENCE: Duration = Duration::from_secs(3);
 /// How long a server that refused streamable HTTP gets to prove that it speaks HTTP+SSE.
 const SSE_GUESS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -110,13 +110,18 @@ impl Handshake<'_> {
 
     async fn probe_http(&self) -> Result<Opened, CallError> {
         let owned = self.connect(config::Transport::StreamableHttp).await?;
-        match self.discover(&owned.0).await {
+        let despite_silence = async {
+            sleep(PROBE_SILENCE).await;
+            self.legacy(config::Transport::StreamableHttp).await
+        };
+        let probed = tokio::select! {
+            biased;
+            probed = self.discover(&owned.0) => probed,
+            Ok(opened) = Box::pin(despite_silence) => return Ok(opened),
+        };
+        match probed {
             Ok(server) => Ok((owned, server)),
-            // Some legacy servers answer 500 to a request outside a session, and `initialize` costs nothing to try.
-            Err(error)
-                if is_rejection(&error)
-                    || matches!(error, CallError::Status { status, .. } if status == 500) =>
-            {
+            Err(error) if is_rejection(&error) || is_stumble(&error) => {
                 self.home.step("falling back to initialize", Some(&error.to_string()));
                 self.legacy_over_http().await
             }
@@ -218,6 +223,14 @@ async fn greet(link: &Arc<Link>, method: Method, params: &Object) -> Result<Obje
 
 fn offers_modern(object: &Object, key: &str) -> bool {
     object.array(key).is_some_and(|versions| versions.contains(&encode(Version::MODERN.as_str())))
+}
+
+/// How some legacy servers meet a method that they do not know. `initialize` costs nothing to try after it.
+fn is_stumble(error: &CallError) -> bool {
+    match error {
+        CallError::Status { status, .. } => matches!(status.as_u16(), 500 | 501),
+        error => matches!(error, CallError::Net(crate::net::Error::Lost(_))),
+    }
 }
 
 /// Whether the upstream took the request and did not like it. Refused access and network faults say nothing of its era.

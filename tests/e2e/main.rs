@@ -21,6 +21,7 @@ mod middleware;
 mod names;
 mod notifications;
 mod questions;
+mod quirks;
 mod recovery;
 mod reload;
 mod resources;

@@ -42,6 +42,8 @@ pub struct Http {
 /// One HTTP request.
 struct Request<'a> {
     method: http::Method,
+    /// It reads a list other than the tools, which are read beside it and so tell whether the session stands.
+    is_minor_list: bool,
     headers: HeaderMap,
     body: Rope,
     forwarded: &'a Headers,
@@ -66,7 +68,7 @@ impl Link {
     }
 
     async fn send(&self, request: Request<'_>) -> Result<Response, Box<Rejection>> {
-        let Request { method, mut headers, body, forwarded, context } = request;
+        let Request { method, is_minor_list, mut headers, body, forwarded, context } = request;
         let (client, url) = self.home.endpoint()?;
         let posts = method == http::Method::POST;
         let target = match &self.transport {
@@ -101,10 +103,12 @@ impl Link {
             response.finish();
             return Err(CallError::Refused(Box::new(refusal)).into());
         }
-        Err(Box::pin(self.rejection(response, in_session, posts)).await)
+        // A server with no route for GET, or for a list, answers just as it does to a lost session.
+        let may_be_lost = posts && !(is_minor_list && response.status == StatusCode::NOT_FOUND);
+        Err(Box::pin(self.rejection(response, in_session, may_be_lost)).await)
     }
 
-    async fn rejection(&self, mut response: Response, in_session: bool, posted: bool) -> Box<Rejection> {
+    async fn rejection(&self, mut response: Response, in_session: bool, may_be_lost: bool) -> Box<Rejection> {
         let (status, mut text) = (response.status, BytesMut::new());
         let _ = timeout(ERROR_BODY_TIMEOUT, async {
             while let (true, Ok(Some(chunk))) = (text.len() < ERROR_BODY, response.chunk().await) {
@@ -118,8 +122,7 @@ impl Link {
         let code = rpc.as_ref().map(RpcError::code);
         let says_lost = code != Some(code::INVALID_PARAMS) && says_lost(status, &detail);
         // A modern server has no sessions: if it asks for one, it has been replaced by a server of the other era.
-        let lost = if !posted {
-            // A server with no route for GET answers just as it does to a lost session.
+        let lost = if !may_be_lost {
             false
         } else if self.is_modern() {
             code == Some(code::UNSUPPORTED_VERSION) || (says_lost && code != Some(code::HEADER_MISMATCH))
@@ -163,7 +166,14 @@ impl Link {
     }
 
     fn plain(&self, method: http::Method, body: Rope) -> Request<'_> {
-        Request { method, headers: HeaderMap::new(), body, forwarded: &self.tenancy.forwarded, context: None }
+        Request {
+            method,
+            is_minor_list: false,
+            headers: HeaderMap::new(),
+            body,
+            forwarded: &self.tenancy.forwarded,
+            context: None,
+        }
     }
 
     pub async fn post_for_acceptance(&self, message: Rope) -> Result<(), CallError> {
@@ -190,8 +200,10 @@ impl Link {
 
     pub async fn exchange_over_http(self: &Arc<Self>, outgoing: Outgoing<'_>) -> Outcome {
         let Outgoing { id, method, body, headers, caller, forwarded, context } = outgoing;
+        let is_minor_list =
+            matches!(method, Method::ListPrompts | Method::ListResources | Method::ListTemplates);
         let response = match self
-            .send(Request { method: http::Method::POST, headers, body, forwarded, context })
+            .send(Request { method: http::Method::POST, is_minor_list, headers, body, forwarded, context })
             .await
         {
             Ok(response) => response,
