@@ -20,7 +20,7 @@ use crate::upstream::{Environment, Provider};
 use crate::wire::headers::Mirrors;
 use crate::wire::{Object, encode};
 
-/// How long a provider's first attempt is waited for. A child may be downloading itself.
+/// How long readiness and first lists wait for a provider's first attempt. A child may be downloading itself.
 const FIRST_ATTEMPT: Duration = Duration::from_secs(3);
 const FIRST_ATTEMPT_OF_A_CHILD: Duration = Duration::from_secs(30);
 

@@ -7,7 +7,6 @@ mod review;
 mod snapshot;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
 pub use member::{Entry, Route};
@@ -23,16 +22,11 @@ use crate::catalog::lock::Lock;
 use crate::config::Config;
 use crate::upstream::{Environment, Provider};
 
-/// The longest that readiness and agents wait for first attempts. An agent that gave up on its handshake would lose
-/// every provider to one child that hangs.
-const LONGEST_START: Duration = Duration::from_secs(10);
-
 /// How often each list has changed: tools, prompts, resources.
 pub type Generations = [u64; 3];
 
 pub struct Gateway {
     pub env: Arc<Environment>,
-    settles_by: Instant,
     snapshot: ArcSwap<Snapshot>,
     published: watch::Sender<Generations>,
     state: Mutex<State>,
@@ -57,7 +51,6 @@ impl Gateway {
     pub fn start(config: Arc<Config>, lock: Option<&Lock>, budget: Budget) -> Arc<Self> {
         let gateway = Arc::new(Self {
             env: Environment::new(&config, budget),
-            settles_by: Instant::now() + LONGEST_START,
             snapshot: ArcSwap::default(),
             published: watch::Sender::default(),
             state: Mutex::new(State { config: config.clone(), members: Vec::new(), namer: Namer::default() }),
@@ -130,7 +123,7 @@ impl Gateway {
             awaited = awaited.into_iter().chain(until).min();
         }
         let old = self.snapshot.load();
-        let settled = old.settled || awaited.is_none() || Instant::now() >= self.settles_by;
+        let settled = old.settled || awaited.is_none();
         if changed || settled != old.settled {
             let new = Arc::new(Snapshot::new(members, settled, old.ready));
             let differences = new.differences(&old);
@@ -141,7 +134,7 @@ impl Gateway {
                 }
             });
         }
-        awaited.map(|until| if settled { until } else { until.min(self.settles_by) })
+        awaited
     }
 
     /// The snapshot with all that providers have reported up to now.

@@ -40,16 +40,3 @@ async fn a_bare_404_for_another_list_costs_neither_the_tools_nor_the_session() {
     assert_eq!(agent.list("resources/list", "resources").await.len(), 1);
     assert_eq!(upstream.seen("initialize").len(), 2, "umcp's own session and the agent's");
 }
-
-#[tokio::test]
-async fn agents_are_served_while_a_silent_child_still_has_the_first_claim_to_its_names() {
-    let (good, child, rival) = (Upstream::http(Modern), Upstream::stdio(Modern), Upstream::http(Modern));
-    child.freeze(true);
-    let unprefixed = |upstream: &Upstream| upstream.provider_with(json!({"prefix": ""}));
-    let providers = [("good", good.provider()), ("child", unprefixed(&child)), ("rival", unprefixed(&rival))];
-    let umcp = Umcp::start(config(providers)).await;
-    assert_eq!(umcp.agent(Legacy).await.call("t_good_echo", json!({"text": "in"})).await.text(), "in");
-    child.freeze(false);
-    let named = umcp.wait_for_event("tool.registered", json!({"finalName": "echo"})).await;
-    assert_eq!(named["context"]["providerId"], "t.child");
-}
