@@ -138,8 +138,8 @@ test("an empty list of peers lets nobody in", async () => {
 test("the memory limit holds three times the default message budget", async () => {
   const budget = JSON.parse(await run(UMCP_BIN, ["schema"])).$defs.Server.properties.maxBytesInFlight.default;
   const limit = parse(read("helm/umcp/values.yaml")).resources.limits.memory;
-  assert.match(`${budget} ${limit}`, /^\d+MiB \d+Mi$/);
-  assert.ok(parseInt(limit) > 3 * parseInt(budget));
+  assert.match(`${budget} ${limit}`, /^\d+MiB \d+Gi$/);
+  assert.ok(1024 * parseInt(limit) > 3 * parseInt(budget));
 });
 
 test("umcp accepts the config of each example", async () => {
