@@ -1,11 +1,33 @@
 //! Which names suggest that their value is a secret, however they are spelled.
 
+use std::cell::Cell;
+
 /// Only this many letters from a name's end are looked at.
 const TAIL: usize = 40;
 
 /// Whether a header, variable or field of this name holds a secret. Case, separators and a trailing number
 /// make no difference. `state`, `code`, `key`, `max_tokens` and `pageToken` are ordinary data.
 pub fn is_secret_name(name: &str) -> bool {
+    thread_local! {
+        /// Short names that were found ordinary, each with its length, since call after call has the same ones.
+        static ORDINARY: [Cell<u128>; 256] = const { [const { Cell::new(0) }; 256] };
+    }
+    if name.len() > 15 {
+        return judge(name);
+    }
+    let packed = name.bytes().fold(name.len() as u128, |packed, byte| packed << 8 | u128::from(byte));
+    let slot = ((packed ^ packed >> 64) as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56;
+    ORDINARY.with(|ordinary| {
+        let known = &ordinary[slot as usize];
+        let is_secret = known.get() != packed && judge(name);
+        if !is_secret {
+            known.set(packed);
+        }
+        is_secret
+    })
+}
+
+fn judge(name: &str) -> bool {
     let mut letters = [0; TAIL];
     let (mut start, mut word_starts) = (TAIL, 0u64);
     let bytes = name.as_bytes();

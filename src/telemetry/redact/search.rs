@@ -21,6 +21,7 @@ pub struct Searcher {
 struct Group {
     /// Sorted.
     needles: Vec<Box<[u8]>>,
+    shortest: usize,
     stride: usize,
     /// Selects a gram from eight bytes.
     gram_mask: u64,
@@ -45,7 +46,7 @@ impl Searcher {
     /// Every stretch that needles cover, in order. Matches that overlap are one stretch.
     pub fn find(&self, haystack: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
-        for group in &self.groups {
+        for group in self.groups.iter().filter(|group| group.shortest <= haystack.len()) {
             group.find(haystack, &mut found);
         }
         found.sort_unstable_by_key(|range| range.start);
@@ -79,7 +80,7 @@ impl Group {
             let (slot, bits) = filter_bits(gram);
             filter[slot & (filter.len() - 1)] |= bits;
         }
-        Some(Self { needles, stride, gram_mask, filter, offsets })
+        Some(Self { needles, shortest, stride, gram_mask, filter, offsets })
     }
 
     fn find(&self, haystack: &[u8], found: &mut Vec<Range<usize>>) {
