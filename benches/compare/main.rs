@@ -39,7 +39,7 @@ struct Options {
     /// Run one workload of each kind, briefly
     #[arg(long)]
     quick: bool,
-    /// Time that each proxy spends on a workload [default: 1.25; 0.3 with --quick; 10 with --profile]
+    /// Time that each proxy spends on a workload [default: 1.8; 0.3 with --quick; 10 with --profile]
     #[arg(long, value_name = "N")]
     seconds: Option<f64>,
     /// Run the workloads whose names contain one of these
@@ -109,7 +109,7 @@ async fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let (seconds, rounds) = if options.quick { (0.3, 3) } else { (1.25, 5) };
+    let (seconds, rounds) = if options.quick { (0.3, 3) } else { (1.8, 9) };
     let plan = Plan { rounds, round: options.duration(seconds)? / rounds, peers: !options.no_peers };
     let mut report = Report::new(&machine, &plan)?;
     for workload in &workloads {
