@@ -24,6 +24,26 @@ async fn faults_of_a_field(schema: &str, value: &str) -> Vec<String> {
 }
 
 #[tokio::test]
+async fn long_strings_are_judged_like_short_ones() {
+    let (long, other) = (json!("é\n".repeat(3000)), json!("y".repeat(6000)));
+    let smileys = format!(r#""{}""#, r"\ud83d\ude00".repeat(500));
+    for (schema, value, passes) in [
+        (json!({ "minLength": 100 }), long.to_string(), true),
+        (json!({ "maxLength": 100 }), long.to_string(), false),
+        (json!({ "maxLength": 6000 }), long.to_string(), true),
+        (json!({ "maxLength": 500 }), smileys.clone(), true),
+        (json!({ "minLength": 501 }), smileys, false),
+        (json!({ "enum": ["", "x", "xx"] }), long.to_string(), false),
+        (json!({ "const": other }), other.to_string(), true),
+        (json!({ "pattern": "^y+$" }), other.to_string(), true),
+        (json!({ "uniqueItems": true }), json!([long, other]).to_string(), true),
+        (json!({ "items": { "type": "string" } }), json!([long, other, 1]).to_string(), false),
+    ] {
+        assert_eq!(faults_of_a_field(&schema.to_string(), &value).await.is_empty(), passes, "{schema}");
+    }
+}
+
+#[tokio::test]
 async fn every_wrong_field_is_named_and_no_value_is_repeated() {
     let schema = json!({
         "type": "object", "required": ["query"], "additionalProperties": false,

@@ -1,6 +1,7 @@
 //! Refuses a call whose arguments break its tool's `inputSchema`. Whatever cannot be judged exactly, or within the
 //! limits, passes: the upstream remains the last judge.
 
+mod abridge;
 mod faults;
 mod meter;
 mod schema;
@@ -98,6 +99,9 @@ impl Tool {
 
     fn check_in_place(&self, arguments: &[u8]) -> Result<Option<String>, Spent> {
         let Some(schema) = self.schema.get().ok_or(Spent)? else { return Ok(None) };
+        let abridged =
+            schema.alike_beyond.and_then(|length| abridge::abridge(arguments, length, MAX_IN_PLACE));
+        let arguments = abridged.as_deref().unwrap_or(arguments);
         if arguments.len() > MAX_IN_PLACE || !schema.is_shallow || self.slow.load(Ordering::Relaxed) {
             return Err(Spent);
         }

@@ -8,8 +8,8 @@ use jsonschema::json::JsonText;
 use jsonschema::{PatternOptions, ValidationError, Validator};
 use serde_json::Value;
 
-use super::faults;
 use super::meter::{self, Allowance, Metered, Spent};
+use super::{abridge, faults};
 use crate::wire::json::{self, Scanner, Token, Tokens};
 
 const MAX_SIZE: usize = 256 * 1024;
@@ -26,6 +26,8 @@ pub struct Schema {
     validator: Validator<Metered>,
     pub is_shallow: bool,
     pub has_patterns: bool,
+    /// A length in characters beyond which the schema cannot tell one string from another, if there is one.
+    pub alike_beyond: Option<usize>,
     has_rounded_numbers: bool,
     /// OpenAPI's `nullable` is no JSON Schema keyword, but a server that lists it does take `null`.
     has_nullable: bool,
@@ -79,12 +81,13 @@ impl Schema {
         }
         let value: Value = serde_json::from_slice(text).map_err(|error| error.to_string())?;
         let (mut objects, mut patterns, mut has_nullable) = (0, HashSet::new(), false);
-        let mut unvisited = vec![&value];
+        let (mut unvisited, mut alike_beyond) = (vec![&value], Some(0));
         while let Some(value) = unvisited.pop() {
             unvisited.extend(value.as_array().into_iter().flatten());
             let Some(object) = value.as_object() else { continue };
             unvisited.extend(object.values());
             objects += 1;
+            alike_beyond = alike_beyond.and_then(|length| Some(abridge::alike_beyond(value)?.max(length)));
             has_nullable |= value["nullable"] == true;
             patterns.extend(value["pattern"].as_str());
             patterns.extend(value["patternProperties"].as_object().into_iter().flatten().map(|it| &**it.0));
@@ -112,6 +115,7 @@ impl Schema {
             validator,
             is_shallow: objects <= MAX_SHALLOW_OBJECTS,
             has_patterns: !patterns.is_empty(),
+            alike_beyond: alike_beyond.filter(|_| patterns.is_empty()),
             has_rounded_numbers: has_rounded_numbers(text),
             has_nullable,
         })
