@@ -83,6 +83,16 @@ impl Provider {
         self.tools.iter().flatten().map(|rule| (&*rule.upstream, rule)).collect()
     }
 
+    /// Whether the arguments of a tool with this rule are checked.
+    pub fn validates(&self, rule: Option<&ToolRule>) -> bool {
+        rule.and_then(|rule| rule.validate).unwrap_or(self.validate)
+    }
+
+    /// The timeout of a tool with this rule: its own, else the provider's.
+    pub fn timeout_for(&self, rule: Option<&ToolRule>) -> Duration {
+        rule.and_then(|rule| rule.timeout).unwrap_or(self.timeout)
+    }
+
     /// The cache that applies to a tool with this rule: its own, else the provider's.
     pub fn cache_for(&self, rule: Option<&ToolRule>) -> Option<CacheRule> {
         match rule.and_then(|rule| rule.cache) {

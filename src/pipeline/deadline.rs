@@ -16,8 +16,7 @@ pub struct Deadline {
 
 impl Deadline {
     pub fn new(provider: &Provider, rule: Option<&ToolRule>) -> Self {
-        let timeout = rule.and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
-        Self { timeout, ceiling: provider.max_timeout }
+        Self { timeout: provider.timeout_for(rule), ceiling: provider.max_timeout }
     }
 }
 

@@ -106,7 +106,7 @@ impl Stacks {
 
     pub fn for_tool(&self, names: &Names, definition: &Object, rule: Option<&ToolRule>) -> Stack {
         let metrics = ToolMetrics::new(self.provider.metrics(), names.public.clone());
-        let validates = rule.and_then(|rule| rule.validate).unwrap_or(self.rules.validate);
+        let validates = self.rules.validates(rule);
         let cache = self.rules.cache_for(rule);
         let layers = [
             // First, so that refused and cached calls are counted too.

@@ -96,7 +96,7 @@ pub async fn schemas(provider: &Provider, listing: &Listing, findings: &Findings
     let tools = listing.items(Kind::Tools);
     let names = Vec::from_iter(tools.iter().map(|tool| tool.key.as_str()));
     let rules: HashMap<&str, &ToolRule> = provider.tool_rules();
-    let is_checked = |name: &str| rules.get(name).and_then(|rule| rule.validate).unwrap_or(provider.validate);
+    let is_checked = |name: &str| provider.validates(rules.get(name).copied());
     let (mut compiled, mut faults) = (0, Vec::new());
     for (tool, _) in
         tools.iter().zip(served(provider, &names)).filter(|(tool, served)| *served && is_checked(&tool.key))
@@ -130,8 +130,7 @@ pub async fn call(
         )
         .under(Category::ClientUsage);
     };
-    let after =
-        provider.tool_rules().get(name.as_str()).and_then(|rule| rule.timeout).unwrap_or(provider.timeout);
+    let after = provider.timeout_for(provider.tool_rules().get(name.as_str()).copied());
     let reply = tokio::time::timeout(after, conversation.call(tool, arguments)).await;
     let check = match reply.unwrap_or(Err(CallError::Timeout { setting: "timeout", after })).map(Answer::from)
     {

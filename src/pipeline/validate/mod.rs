@@ -46,9 +46,14 @@ impl Workshop {
     }
 }
 
+/// A tool's `inputSchema`, unless it allows everything.
+fn schema_to_check(definition: &Object) -> Option<Bytes> {
+    definition.get("inputSchema").filter(|text| !schema::allows_any_object(text)).cloned()
+}
+
 /// Why the calls of the tool with this definition would pass unchecked, if they would.
 pub async fn schema_fault(definition: &Object) -> Option<String> {
-    let text = definition.get("inputSchema").filter(|text| !schema::allows_any_object(text))?.clone();
+    let text = schema_to_check(definition)?;
     Workshop::default().run(move || Schema::compile(&text).err()).await?
 }
 
@@ -70,7 +75,7 @@ struct Tool {
 impl Validate {
     /// `None` for a tool whose schema allows everything.
     pub fn new(names: &Names, definition: &Object, workshop: &Workshop) -> Option<Self> {
-        let text = definition.get("inputSchema").filter(|text| !schema::allows_any_object(text))?.clone();
+        let text = schema_to_check(definition)?;
         let (schema, slow, warned) = Default::default();
         let tool = Arc::new(Tool { names: names.clone(), text, schema, slow, warned });
         if schema::looks_broken(&tool.text) {
